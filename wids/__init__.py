@@ -1,0 +1,46 @@
+"""Random access to WebDataset tar shards, local or remote."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from wids.dataset.public import ShardListDataset as ShardListDataset
+    from wids.dataset.transforms import decode as decode
+    from wids.dataset.transforms import to_tuple as to_tuple
+    from wids.errors import DescriptorError as DescriptorError
+    from wids.errors import DownloadError as DownloadError
+    from wids.errors import DuplicateMemberError as DuplicateMemberError
+    from wids.errors import KeyLookupError as KeyLookupError
+    from wids.errors import SampleError as SampleError
+    from wids.errors import ShardError as ShardError
+    from wids.errors import WidsError as WidsError
+    from wids.tar.reader import MMIndexedTar as MMIndexedTar
+
+# Names load on first use, so that `import wids` does not import torch.
+_HOMES = {
+    "DescriptorError": "errors",
+    "DownloadError": "errors",
+    "DuplicateMemberError": "errors",
+    "KeyLookupError": "errors",
+    "MMIndexedTar": "tar.reader",
+    "SampleError": "errors",
+    "ShardError": "errors",
+    "ShardListDataset": "dataset.public",
+    "WidsError": "errors",
+    "decode": "dataset.transforms",
+    "to_tuple": "dataset.transforms",
+}
+
+__all__ = list(_HOMES)
+__version__ = "1.0.0"
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'wids' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"wids.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""A global index to a decoded sample."""

@@ -1,0 +1,44 @@
+"""The exception family.
+
+Every error holds all of its context in one string, because a DataLoader rebuilds a worker's
+exception from its type and its text alone.
+"""
+
+
+class WidsError(Exception):
+    """Base of every error that wids raises about data."""
+
+
+class ShardError(WidsError):
+    """A shard is missing, cut, corrupt, or not what its descriptor says."""
+
+
+class DuplicateMemberError(ShardError):
+    """A name repeats within a shard, and `duplicates=` does not say what that means."""
+
+
+class DescriptorError(WidsError):
+    """A descriptor, or another way of naming shards, cannot be understood."""
+
+
+class DownloadError(WidsError):
+    """Remote bytes could not be fetched, or arrived damaged."""
+
+
+class SampleError(WidsError):
+    """One sample could not be decoded, transformed or written."""
+
+
+class KeyLookupError(WidsError, KeyError):
+    """A key names no sample, or more than one."""
+
+    def __str__(self) -> str:
+        # KeyError would show the message as a quoted literal.
+        return Exception.__str__(self)
+
+
+def printable(text: str) -> str:
+    """Escape control characters and undecodable bytes, so that a terminal shows `text` as text."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

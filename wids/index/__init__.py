@@ -1,0 +1,1 @@
+"""Members to samples: the grouping rules and the stored index."""

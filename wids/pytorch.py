@@ -1,0 +1,31 @@
+"""The one place that imports torch. Without torch, the base classes are plain stand-ins.
+
+Importing torch takes seconds, so `import wids` and the command line stay clear of this module.
+"""
+
+from importlib.util import find_spec
+from types import ModuleType
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+__all__ = ["Dataset", "DistributedSampler", "Sampler", "require_torch"]
+
+if TYPE_CHECKING or find_spec("torch"):
+    from torch.utils.data import Dataset, DistributedSampler, Sampler
+else:
+    _Item = TypeVar("_Item")
+
+    class Dataset(Generic[_Item]):
+        pass
+
+    class Sampler(Generic[_Item]):
+        pass
+
+    class DistributedSampler(Sampler[_Item]):
+        pass
+
+
+def require_torch() -> ModuleType:
+    """Return the torch module, or raise `ModuleNotFoundError`."""
+    import torch
+
+    return torch

@@ -1,0 +1,1 @@
+"""The order of an epoch, in integers, and the samplers over it."""

@@ -1,0 +1,1 @@
+"""URLs to bytes: origins, retries and the disk cache."""

@@ -1,0 +1,1 @@
+"""Bytes to members: the header scan and `MMIndexedTar`."""

@@ -1,0 +1,1 @@
+"""Writing, describing, checking and previewing datasets, and the `widsindex` command."""
