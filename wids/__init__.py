@@ -12,20 +12,28 @@ if TYPE_CHECKING:
     from wids.errors import DuplicateMemberError as DuplicateMemberError
     from wids.errors import KeyLookupError as KeyLookupError
     from wids.errors import SampleError as SampleError
+    from wids.errors import SamplerStateError as SamplerStateError
     from wids.errors import ShardError as ShardError
     from wids.errors import WidsError as WidsError
+    from wids.sampling.samplers import ChunkedSampler as ChunkedSampler
+    from wids.sampling.samplers import DistributedChunkedSampler as DistributedChunkedSampler
+    from wids.sampling.samplers import ShardedSampler as ShardedSampler
     from wids.tar.reader import MMIndexedTar as MMIndexedTar
 
 # Names load on first use, so that `import wids` does not import torch.
 _HOMES = {
+    "ChunkedSampler": "sampling.samplers",
     "DescriptorError": "errors",
+    "DistributedChunkedSampler": "sampling.samplers",
     "DownloadError": "errors",
     "DuplicateMemberError": "errors",
     "KeyLookupError": "errors",
     "MMIndexedTar": "tar.reader",
     "SampleError": "errors",
+    "SamplerStateError": "errors",
     "ShardError": "errors",
     "ShardListDataset": "dataset.public",
+    "ShardedSampler": "sampling.samplers",
     "WidsError": "errors",
     "decode": "dataset.transforms",
     "to_tuple": "dataset.transforms",

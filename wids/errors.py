@@ -29,6 +29,10 @@ class SampleError(WidsError):
     """One sample could not be decoded, transformed or written."""
 
 
+class SamplerStateError(WidsError):
+    """A saved sampler state is damaged, or belongs to another dataset or order."""
+
+
 class KeyLookupError(WidsError, KeyError):
     """A key names no sample, or more than one."""
 

@@ -1,1 +1,1 @@
-"""The order of an epoch, in integers, and the samplers over it."""
+"""Integers only: the order of an epoch, its division among ranks, and the samplers over both."""

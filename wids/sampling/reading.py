@@ -1,0 +1,45 @@
+"""Reading a rank's share of an order, and telling a remote dataset what comes next."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from wids.sampling.orders import Order
+from wids.sampling.share import Share
+from wids.sampling.shuffle import Ints
+
+Prefetch = Callable[[Ints], object]
+
+# Large enough to hide the cost of calling NumPy, and small enough for the processor's cache.
+_BLOCK_SAMPLES = 8192
+MAX_ANNOUNCED_SAMPLES = 2**20
+
+
+def read(order: Order, share: Share, prefetch: Prefetch | None) -> Iterator[Ints]:
+    """Yield the rank's indices in blocks. As a window begins, announce the one after it."""
+    step = share.start
+    for stop in _announce(order, share, prefetch) if prefetch else [share.stop]:
+        yield from map(order.take, share.blocks(step, stop, _BLOCK_SAMPLES))
+        step = stop
+
+
+def _announce(order: Order, share: Share, prefetch: Prefetch) -> Iterator[int]:
+    """Stay one window ahead, and yield the step up to which the rank may read meanwhile."""
+    for number, (offset, positions) in enumerate(_node_windows(order, share)):
+        blocks = np.array_split(positions, -(-len(positions) // _BLOCK_SAMPLES))
+        prefetch(np.concatenate([order.take(block) for block in blocks]))
+        if number:
+            yield share.step_at(offset)
+    yield share.stop
+
+
+def _node_windows(order: Order, share: Share) -> Iterator[tuple[int, Ints]]:
+    """Yield the positions that the whole node has yet to read, a window at a time."""
+    offset = share.start * share.world.ranks_per_node
+    while len(first := share.node_positions(offset, 1)):
+        end = order.window_end(int(first[0]))
+        positions = share.node_positions(offset, min(end - int(first[0]), MAX_ANNOUNCED_SAMPLES))
+        # After a resize, the slice has gaps that may lead out of the window.
+        positions = positions[: positions.searchsorted(end)]
+        yield offset, positions
+        offset += len(positions)

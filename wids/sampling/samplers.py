@@ -1,0 +1,229 @@
+"""The three samplers."""
+
+from collections.abc import Mapping, Sized
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from wids.layout import Layout
+from wids.pytorch import DistributedSampler
+from wids.sampling.base import EpochSampler
+from wids.sampling.checks import MAX_SAMPLES, integer
+from wids.sampling.mixture import digest, make_pools, mix
+from wids.sampling.orders import Chain, Chunks, Order, Relabelled
+from wids.sampling.share import Share, Tail, part_owners, part_start
+from wids.sampling.shuffle import derive
+from wids.sampling.world import World, find_world
+
+
+class ShardedDataset(Sized, Protocol):
+    @property
+    def layout(self) -> Layout: ...
+
+
+class _RankedSampler(EpochSampler, DistributedSampler[int]):
+    """Subclassing torch's sampler keeps Lightning from dividing the data a second time.
+
+    Ranks are looked up when needed, since a sampler may be built before the process group.
+    """
+
+    def _place(self, num_replicas: int | None, rank: int | None, per_node: int | None) -> None:
+        self._placement = (num_replicas, rank, per_node)
+        if num_replicas is not None and rank is not None:
+            self._world()
+
+    def _world(self) -> World:
+        return find_world(*self._placement)
+
+    @property
+    def num_replicas(self) -> int:  # type: ignore[override]
+        return self._world().ranks
+
+    @property
+    def rank(self) -> int:  # type: ignore[override]
+        return self._world().rank
+
+
+class ShardedSampler(_RankedSampler):
+    """Shuffle the shards, then shuffle the samples of `window` shards at a time.
+
+    Each node reads its own run of windows, which its ranks share. `window=None` shuffles all
+    samples together. Memory grows with the number of shards, not of samples.
+
+    `num_replicas`, `rank` and `ranks_per_node` default to the process group's or torchrun's.
+    `tail` makes the ranks equally long by repeating (`"pad"`) or leaving out (`"drop"`) at most
+    one sample each; `"uneven"` yields each sample exactly once, for evaluation.
+
+    `weights` maps dataset names to shares of an epoch. It defaults to the descriptor's weights,
+    except with `tail="uneven"`; `{}` means none. `num_samples` is the size of an epoch over all
+    ranks. Each dataset goes on from where the last epoch left it, and is used up before it repeats.
+    """
+
+    def __init__(
+        self,
+        dataset: ShardedDataset,
+        *,
+        window: int | None = 16,
+        seed: int = 0,
+        shuffle: bool = True,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        ranks_per_node: int | None = None,
+        tail: Tail = "pad",
+        weights: Mapping[str, float] | None = None,
+        num_samples: int | None = None,
+    ) -> None:
+        if not hasattr(dataset, "layout"):
+            raise TypeError(
+                "ShardedSampler needs a ShardListDataset or a view from its select method, not "
+                f"{type(dataset).__name__}. DistributedChunkedSampler takes any dataset."
+            )
+        if weights is None and tail == "uneven":
+            weights = {}
+        size = integer("num_samples", len(dataset) if num_samples is None else num_samples)
+        window = None if window is None else integer("window", window, 1)
+        self._window_shards = window or MAX_SAMPLES
+        self._seed = _checked_seed(seed)
+        self._shuffle = bool(shuffle)
+        self._pools = make_pools(dataset.layout, weights, size)
+        self._listing = dataset.layout.order
+        settings = (
+            f"sharded seed={self._seed} shuffle={self._shuffle} window={window} "
+            f"num_samples={size} weights={digest(self._pools)}"
+        )
+        super().__init__(dataset, size, settings, tail)
+        self._place(num_replicas, rank, ranks_per_node)
+
+    def _order(self, share: Share) -> Order:
+        order = mix(self._pools, self._window_shards, self._seed, share.epoch, self._shuffle)
+        return order if self._listing is None else Relabelled(order, self._listing)
+
+
+class ChunkedSampler(EpochSampler):
+    """Shuffle chunks of `chunksize` consecutive indices, and each chunk, for one process.
+
+    `num_samples` limits it to the first so many indices, or to a `(start, stop)` range. The chunks
+    stay in order in epoch 0 unless `shufflefirst` is set.
+
+    A positive `dslength_per_replica` cuts a pass to that length. A shorter range is repeated up to
+    it with `tail="pad"`, and left short with `"drop"`. `"uneven"` always yields the range once.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized,
+        *,
+        dslength_per_replica: int = -1,
+        num_samples: int | tuple[int, int] | None = None,
+        chunksize: int = 2000,
+        seed: int = 0,
+        shuffle: bool = True,
+        shufflefirst: bool = False,
+        tail: Tail = "pad",
+    ) -> None:
+        self._chunking = _chunking(dataset, num_samples, chunksize, seed, shuffle, shufflefirst)
+        size = len(self._chunking.indices)
+        length = integer("dslength_per_replica", dslength_per_replica, -1)
+        if size and length > 0 and tail != "uneven":
+            size = length if tail == "pad" else min(size, length)
+        super().__init__(dataset, size, f"{self._chunking} length={size}", tail)
+
+    def _world(self) -> World:
+        return World(ranks=1, ranks_per_node=1, rank=0)
+
+    def _order(self, share: Share) -> Order:
+        once = self._chunking.order(share)
+        return Chain(self._epoch_size, lambda position: (position - position % once.size, once))
+
+
+class DistributedChunkedSampler(_RankedSampler):
+    """Give each rank a contiguous part of the dataset, shuffled as by `ChunkedSampler`.
+
+    A rank keeps its part from epoch to epoch, so it only ever needs those shards. `num_samples`
+    limits all ranks together to the first so many indices. `drop_last=True` means `tail="drop"`.
+    `num_replicas`, `rank` and `tail` are as for `ShardedSampler`.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized,
+        *,
+        num_replicas: int | None = None,
+        num_samples: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        shufflefirst: bool = False,
+        seed: int = 0,
+        drop_last: bool | None = None,
+        chunksize: int = 1_000_000,
+        tail: Tail = "pad",
+    ) -> None:
+        if drop_last and tail == "uneven":
+            raise ValueError('drop_last=True contradicts tail="uneven". Pass only one of them.')
+        if drop_last and tail == "pad":
+            tail = "drop"
+        limit = num_samples or None
+        self._chunking = _chunking(dataset, limit, chunksize, seed, shuffle, shufflefirst)
+        size = len(self._chunking.indices)
+        super().__init__(dataset, size, f"{self._chunking} length={size}", tail)
+        self._place(num_replicas, rank, per_node=1)
+
+    def _order(self, share: Share) -> Order:
+        return self._chunking.order(share)
+
+
+@dataclass(frozen=True)
+class _Chunking:
+    """The order of the two chunked samplers."""
+
+    indices: range
+    chunksize: int
+    seed: int
+    shuffle: bool
+    shufflefirst: bool
+
+    def __str__(self) -> str:
+        return (
+            f"chunked seed={self.seed} shuffle={self.shuffle} shufflefirst={self.shufflefirst} "
+            f"chunksize={self.chunksize} indices={self.indices.start}:{self.indices.stop}"
+        )
+
+    def order(self, share: Share) -> Order:
+        """Lay the ranks' parts end to end. The ranks that began the epoch decide the parts."""
+        size = len(self.indices)
+        ranks = share.earlier[0].ranks if share.earlier else share.world.ranks
+        across = self.shuffle and (self.shufflefirst or share.epoch > 0)
+
+        def part_at(position: int) -> tuple[int, Order]:
+            rank = int(part_owners(size, ranks, np.array([position]))[0])
+            start, stop = part_start(size, ranks, rank), part_start(size, ranks, rank + 1)
+            part = self.indices[start:stop]
+            key = derive(self.seed, share.epoch, part.start)
+            across_key = derive(key, "chunks") if across else None
+            return start, Chunks(part, self.chunksize, across_key, key if self.shuffle else None)
+
+        return Chain(size, part_at)
+
+
+def _chunking(
+    dataset: Sized,
+    num_samples: int | tuple[int, int] | None,
+    chunksize: int,
+    seed: int,
+    shuffle: bool,
+    shufflefirst: bool,
+) -> _Chunking:
+    size = integer("len(dataset)", len(dataset))
+    if isinstance(num_samples, tuple | list):
+        start, stop = num_samples
+    else:
+        start, stop = 0, size if num_samples is None else num_samples
+    stop = integer("num_samples", stop, 0, size)
+    indices = range(integer("The start of num_samples", start, 0, stop), stop)
+    chunksize = integer("chunksize", chunksize, 1)
+    return _Chunking(indices, chunksize, _checked_seed(seed), bool(shuffle), bool(shufflefirst))
+
+
+def _checked_seed(seed: int) -> int:
+    return integer("seed", seed, -(2**63), 2**64 - 1)

@@ -1,0 +1,65 @@
+"""Which rank this process is, among how many, and how many of them share a node."""
+
+import os
+import sys
+from typing import NamedTuple
+
+from wids.sampling.checks import MAX_RANKS, integer
+
+
+class World(NamedTuple):
+    ranks: int
+    ranks_per_node: int
+    rank: int
+
+
+def find_world(num_replicas: int | None, rank: int | None, ranks_per_node: int | None) -> World:
+    """Fill in what is None from the process group, else from torchrun's environment."""
+    launched_ranks, launched_rank = _launched()
+    ranks = launched_ranks if num_replicas is None else num_replicas
+    ranks = integer("num_replicas", ranks, 1, MAX_RANKS)
+    if rank is None and ranks == 1:
+        rank = 0
+    elif rank is None and ranks == launched_ranks:
+        rank = launched_rank
+    if rank is None:
+        raise ValueError(
+            f"Neither a process group nor RANK says which of {ranks} ranks this process is. "
+            "Pass rank=, or call torch.distributed.init_process_group first."
+        )
+    rank = integer(f"rank, with num_replicas={ranks},", rank, 0, ranks - 1)
+
+    if ranks_per_node is None:
+        # With fewer replicas than processes, the launcher's nodes say nothing about replicas.
+        ranks_per_node = _launched_per_node(ranks) if ranks == launched_ranks > 1 else 1
+    ranks_per_node = integer("ranks_per_node", ranks_per_node, 1, MAX_RANKS)
+    if ranks % ranks_per_node:
+        raise ValueError(f"ranks_per_node={ranks_per_node} does not divide the {ranks} ranks.")
+    return World(ranks, ranks_per_node, rank)
+
+
+def _launched() -> tuple[int, int | None]:
+    # A program that has a process group has imported this module.
+    group = sys.modules.get("torch.distributed")
+    if group and group.is_available() and group.is_initialized():
+        return group.get_world_size(), group.get_rank()
+    return _variable("WORLD_SIZE") or 1, _variable("RANK")
+
+
+def _launched_per_node(ranks: int) -> int:
+    per_node = _variable("LOCAL_WORLD_SIZE") or 1
+    nodes = _variable("GROUP_WORLD_SIZE") or ranks // per_node
+    # Ranks that disagreed about the size of a node would read overlapping samples.
+    if nodes * per_node != ranks:
+        raise ValueError(
+            f"This node has {per_node} of the {ranks} ranks, so the nodes differ in size. "
+            "Pass ranks_per_node= a number that divides every node's size, such as 1."
+        )
+    return per_node
+
+
+def _variable(name: str) -> int | None:
+    text = os.environ.get(name)
+    if text and not text.isdecimal():
+        raise ValueError(f"The environment variable {name} must be a whole number, not {text!r}.")
+    return int(text) if text else None
