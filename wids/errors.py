@@ -26,7 +26,16 @@ class DownloadError(WidsError):
 
 
 class SampleError(WidsError):
-    """One sample could not be decoded, transformed or written."""
+    """One sample could not be decoded, transformed or written.
+
+    In the process that read it, these say which: `index`, `shard`, `key`, and `field` if one is
+    to blame.
+    """
+
+    index: int | None = None
+    shard: str | None = None
+    key: str | None = None
+    field: str | None = None
 
 
 class SamplerStateError(WidsError):

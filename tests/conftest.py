@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "wids", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("wids")
+
+# Cloud clients must never look for real credentials, or probe a metadata address.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testkey",
+    AWS_SECRET_ACCESS_KEY="testsecret",
+    AWS_DEFAULT_REGION="us-east-1",
+    NO_PROXY="127.0.0.1,localhost",
+    no_proxy="127.0.0.1,localhost",
+)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """Each test has a cache of its own, whose limit does not depend on how full the disk is."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("WIDS_CACHE", str(folder))
+    monkeypatch.setenv("WIDS_CACHE_SIZE", "50GB")
+    return folder

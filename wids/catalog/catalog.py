@@ -1,0 +1,198 @@
+"""Whatever the user named, as one numbered list of shards."""
+
+import bisect
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+from xxhash import xxh3_128
+
+from wids import limits
+from wids.catalog import descriptor, naming
+from wids.catalog.descriptor import Part
+from wids.catalog.entries import UNCOUNTED, Entry, checked_md5sum
+from wids.catalog.opening import index_opened
+from wids.catalog.place import Place
+from wids.catalog.weights import shares_of
+from wids.errors import DescriptorError
+from wids.index.rules import Rules
+from wids.layout import Layout, Source
+from wids.process import in_threads
+from wids.progress import ProgressBar
+from wids.storage import urls
+from wids.storage.ref import ShardRef
+from wids.storage.store import Store
+
+Name = str | os.PathLike[str]
+Shards = Name | IO[str] | IO[bytes] | Mapping[str, Any] | Iterable[Any]
+
+
+class Catalog:
+    """Reads descriptors and expands patterns, and opens no shard. Counts may be `UNCOUNTED`."""
+
+    def __init__(
+        self,
+        shards: Shards,
+        store: Store,
+        *,
+        base: Name | None = None,
+        name: str | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        base = urls.absolute(os.fspath(base or ""))
+        spec, place = _read(shards, store, base)
+        spec |= options or {}
+        if base:
+            place = replace(place, base=base, base_is_fixed=True)
+        self.name = str(name or spec.get("name") or _stem(place.file))
+        self.parts = descriptor.flatten(spec, place, self.name, store)
+        if not self.parts:
+            raise DescriptorError(f"{place.label} names no shard.")
+        self.spec = {key: value for key, value in spec.items() if key != "shardlist"}
+        """The descriptor's other keys."""
+        self.counts = np.concatenate([part.entries.counts for part in self.parts])
+        if self.counts.sum(dtype=float) > limits.MAX_SAMPLES:
+            raise DescriptorError(f"{place.label} counts over {limits.MAX_SAMPLES} samples.")
+        self._part_starts = [0, *itertools.accumulate(len(part.entries) for part in self.parts)]
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, number: int) -> ShardRef:
+        part, entry = self._find(number)
+        return _as_ref(entry, part)
+
+    def __iter__(self) -> Iterator[ShardRef]:
+        return (_as_ref(entry, part) for part, entry in self._all())
+
+    def entry(self, number: int) -> Entry:
+        """A shard's dict as the descriptor has it, with URLs resolved and the count filled in."""
+        return self._find(number)[1]
+
+    def entries(self) -> list[Entry]:
+        return [entry for _, entry in self._all()]
+
+    def count_missing(self, store: Store, rules: Rules) -> None:
+        """Index the shards that have no count, in parallel."""
+
+        def count(number: int) -> int:
+            ref = self[number]
+            opened = store.open(ref)
+            with opened.file:
+                return index_opened(opened, ref, rules).count
+
+        missing = np.flatnonzero(self.counts == UNCOUNTED).tolist()
+        if missing:
+            with ProgressBar("Indexing", len(missing), "shard") as bar:
+                for number, found in zip(missing, in_threads(count, missing), strict=True):
+                    self.counts[number] = found
+                    bar.update()
+
+    def layout(self) -> Layout:
+        # File names and counts, without folders, hosts or signatures: those change when data moves.
+        fingerprint = xxh3_128(self.counts.astype("<i8").tobytes())
+        remote = False
+        for part in self.parts:
+            names = part.entries.names + "\0"
+            remote |= (
+                not urls.is_local(part.entries.place.base) or "://" in names or urls.PIPE in names
+            )
+            fingerprint.update(_file_names(names).encode(errors="surrogatepass"))
+        spans = itertools.starmap(range, itertools.pairwise(self._part_starts))
+        sizes = np.add.reduceat(self.counts, self._part_starts[:-1]).tolist()
+        shares = shares_of(self.parts, sizes)
+        sources = map(Source, (part.names for part in self.parts), spans, shares)
+        return Layout(self.counts, tuple(sources), None, fingerprint.hexdigest(), remote)
+
+    def _find(self, number: int) -> tuple[Part, Entry]:
+        at = bisect.bisect_right(self._part_starts, number) - 1
+        part = self.parts[at]
+        return part, self._completed(part.entries[number - self._part_starts[at]], part, number)
+
+    def _all(self) -> Iterator[tuple[Part, Entry]]:
+        for part, start in zip(self.parts, self._part_starts, strict=False):
+            for number, entry in enumerate(part.entries, start):
+                yield part, self._completed(entry, part, number)
+
+    def _completed(self, entry: Entry, part: Part, number: int) -> Entry:
+        if self.counts[number] != UNCOUNTED:
+            entry["nsamples"] = int(self.counts[number])
+        if len(part.names) > 1:
+            entry["dataset"] = part.names[-1]
+        return entry
+
+
+def _read(shards: Shards, store: Store, base: str) -> tuple[dict[str, Any], Place]:
+    """Turn any way of naming shards into a descriptor, and trust the hosts that it names."""
+    store.credentials.trust([base])
+    if isinstance(shards, str | os.PathLike):
+        url = os.fspath(shards)
+        store.credentials.trust([url])
+        if naming.is_descriptor(url, store):
+            place = Place.of_file(url)
+            return descriptor.as_mapping(descriptor.read_descriptor(url, store), place.label), place
+        shards = [url]
+    if hasattr(shards, "read"):
+        name = getattr(shards, "name", None)
+        place = Place.of_file(name) if isinstance(name, str) else Place("the descriptor", file="")
+        value = descriptor.parse_descriptor(shards.read(), place.label)
+        return descriptor.as_mapping(value, place.label), place
+    if isinstance(shards, Mapping):
+        store.credentials.trust(_urls_in(shards))
+        return dict(shards), Place("the descriptor")
+    if isinstance(shards, bytes) or not isinstance(shards, Iterable):
+        raise TypeError(
+            f"shards must be a path, a URL, a list or a dict, not {type(shards).__name__}"
+        )
+    # A set has no order that would last from one run, or one rank, to the next.
+    listed = sorted(shards, key=str) if isinstance(shards, set | frozenset) else list(shards)
+    store.credentials.trust(_urls_in(listed))
+    items: list[Any] = []
+    for item in listed:
+        if isinstance(item, str | os.PathLike) and os.fspath(item):
+            pattern = urls.join(base, os.fspath(item))
+            items += [{"url": url} for url in naming.expand(pattern, store)]
+        else:
+            items.append(item)
+    return {"shardlist": items}, Place("the list of shards")
+
+
+def _urls_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping):
+        for key in ("url", "index", "base", "source_url", "shardlist", "datasets"):
+            yield from _urls_in(value.get(key))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _urls_in(item)
+
+
+def _as_ref(entry: Entry, part: Part) -> ShardRef:
+    md5sum = entry.get("md5sum")
+    return ShardRef(
+        entry["url"],
+        entry.get("nsamples"),
+        entry.get("filesize"),
+        checked_md5sum(md5sum, part.entries.place.label) if md5sum else "",
+        entry.get("index", ""),
+        part.names[-1],
+        part.grouping,
+    )
+
+
+def _stem(url: str | None) -> str:
+    return os.path.splitext(urls.file_name(url))[0] if url else "dataset"
+
+
+def _file_names(names: str) -> str:
+    """Of NUL-terminated URLs, only the file names."""
+    if "?" in names:
+        names = re.sub(r"\?[^\0]*", "", names)
+    if "/" not in names:
+        return names
+    return "\0".join([name.rpartition("/")[2] for name in names.split("\0")])

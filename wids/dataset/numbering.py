@@ -1,0 +1,71 @@
+"""Global indices: checking them, and finding their shards."""
+
+import operator
+from array import array as Array
+from collections.abc import Iterable, Iterator, Sequence
+from typing import SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Indices = Iterable[SupportsIndex]
+
+
+def as_index(index: SupportsIndex, length: int) -> int:
+    try:
+        position = operator.index(index)
+    except TypeError:
+        raise TypeError(
+            f"An index must be an integer or a key, not a {type(index).__name__}. "
+            "For several samples, use ds.select(indices)."
+        ) from None
+    if not -length <= position < length:
+        raise IndexError(f"Index {position} is out of range for {length} samples.")
+    return position % length
+
+
+def as_indices(indices: Indices, length: int) -> Ints:
+    """An array of indices from 0 to `length`, given integers or a mask of that length."""
+    if isinstance(indices, range):
+        array = np.arange(indices.start, indices.stop, indices.step)
+    else:
+        array = np.asarray(indices if hasattr(indices, "shape") else list(indices))
+    if array.dtype == bool and array.shape == (length,):
+        return np.flatnonzero(array)
+    if array.ndim != 1 or (array.dtype.kind not in "iuO" and len(array)):
+        raise TypeError(
+            f"Indices must be a flat sequence of integers, or a mask of length {length}, "
+            f"not {array.dtype} values of shape {array.shape}."
+        )
+    if not len(array):
+        return np.empty(0, np.int64)
+    lowest, highest = array.min(), array.max()
+    for extreme in (lowest, highest):
+        as_index(extreme, length)
+    array = array.astype(np.int64)
+    return array % length if lowest < 0 else array
+
+
+class Numbering:
+    """Where each shard's samples begin and end."""
+
+    def __init__(self, counts: Ints) -> None:
+        self.bounds = np.append(0, counts.cumsum())
+        self.total = int(self.bounds[-1])
+        # A list is quicker to search, but a forked worker would copy each int that it touches.
+        small = len(counts) <= 1 << 16
+        self.starts: Sequence[int] = (
+            self.bounds.tolist() if small else Array("q", self.bounds.tobytes())
+        )
+
+    def shards_of(self, indices: Ints) -> Ints:
+        return self.bounds[1:].searchsorted(indices, "right")
+
+    def by_shard(self, indices: Ints) -> Iterator[tuple[int, Ints]]:
+        """Each shard that `indices` touch, with the places in `indices` that lie in it."""
+        numbers = self.shards_of(indices)
+        order = numbers.argsort(kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+            if len(places):
+                yield int(numbers[places[0]]), places

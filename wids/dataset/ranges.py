@@ -1,0 +1,123 @@
+"""Reading samples by range request, with every reply checked against the published index."""
+
+import bisect
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from wids.dataset.shard import Shard, merge_spans
+from wids.errors import DownloadError
+from wids.index.container import DamagedIndexError
+from wids.index.rules import Rules
+from wids.index.stored import ShardIndex, check_start, member_check
+from wids.storage import urls
+from wids.storage.cache import Folder
+from wids.storage.origin import DamagedShardError, Origin
+from wids.storage.ref import ShardRef
+from wids.storage.remote import RangeRequest
+from wids.storage.store import Store
+
+_GAP_BYTES = 16 << 10
+"""Fetching this much that nobody wants is cheaper than another request."""
+_MAX_INDEX_BYTES = 4 << 30
+_INDEX_NAME = "v1-published.idx"
+
+Member = tuple[int, ...]
+
+
+def load_published(ref: ShardRef, rules: Rules, store: Store) -> ShardIndex:
+    """Return the index that the descriptor names, from the cache if it was fetched before."""
+    folder = _index_folder(ref, store)
+    try:
+        return _checked(ShardIndex(folder.load(_INDEX_NAME)), ref, rules)
+    except DamagedIndexError:
+        pass
+    if (path := store.local_path(ref.index)) is None:
+        data = store.remote.read_unremembered(ref.index, _MAX_INDEX_BYTES)
+    else:
+        try:
+            data = Path(path).read_bytes()
+        except OSError as error:
+            raise DownloadError(f"{urls.redact(path)} cannot be read: {error.strerror}.") from error
+    try:
+        _checked(ShardIndex(data), ref, rules)
+    except DamagedIndexError as error:
+        raise DamagedIndexError(
+            f"{urls.redact(ref.index)} cannot serve {ref.label}: {error}. {ref.REPAIR}"
+        ) from None
+    return ShardIndex(folder.save(_INDEX_NAME, data))
+
+
+def forget_published(ref: ShardRef, store: Store) -> None:
+    _index_folder(ref, store).delete()
+
+
+def _index_folder(ref: ShardRef, store: Store) -> Folder:
+    return store.cache.index_folder(f"published {ref.index}")
+
+
+def _checked(index: ShardIndex, ref: ShardRef, rules: Rules) -> ShardIndex:
+    about = index.about
+    for what, found, wanted in [
+        ("nsamples", index.count, ref.nsamples),
+        ("filesize", about.shard_bytes, ref.filesize),
+        ("md5sum", about.md5sum, (ref.md5sum or None) if about.md5sum else None),
+        ("grouping", about.grouping, rules.recorded()),
+        ("number of checks", len(index.checks), len(index.spans)),
+    ]:
+        if wanted not in (None, found):
+            raise DamagedIndexError(f"its {what} is {found}, where {wanted} is expected")
+    return index
+
+
+class Pieces:
+    """The parts of a shard that hold some samples. Once filled, it is sliced like the shard."""
+
+    def __init__(self, shard: Shard, indices: Iterable[int]) -> None:
+        self._index, self._ref = shard.index, shard.ref
+        self._data: dict[int, bytes] = {}
+        members: set[Member] = set()
+        spans = []
+        for index in indices:
+            wanted = shard.members(index)
+            members.update(wanted)
+            spans += [(check_start(start), end) for start, end, _ in wanted]
+        merged = merge_spans(spans, _GAP_BYTES)
+        self._starts = [start for start, _ in merged]
+        inside: dict[int, list[Member]] = {start: [] for start in self._starts}
+        for member in members:
+            inside[self._piece_of(member[0])].append(member)
+        self._pieces = [(start, end, inside[start]) for start, end in merged]
+
+    def requests(self, origin: Origin) -> list[RangeRequest]:
+        """The requests whose replies fill this."""
+        return [
+            RangeRequest(origin, piece[0], piece[1], partial(self._accept, *piece))
+            for piece in self._pieces
+        ]
+
+    def __getitem__(self, span: slice) -> bytes:
+        piece = self._piece_of(span.start)
+        return self._data[piece][span.start - piece : span.stop - piece]
+
+    def _piece_of(self, member_start: int) -> int:
+        return self._starts[bisect.bisect_right(self._starts, check_start(member_start)) - 1]
+
+    def _accept(
+        self, start: int, end: int, members: list[Member], data: bytes, size: int | None
+    ) -> None:
+        about, checks, view = self._index.about, self._index.checks, memoryview(data)
+        if size not in (None, about.shard_bytes):
+            raise self._mismatch(f"it has {size} bytes, not {about.shard_bytes}")
+        if len(data) != end - start:
+            raise self._mismatch(f"a request for {end - start} bytes brought {len(data)}")
+        for first, last, row in members:
+            covered = view[check_start(first) - start : last - start]
+            if member_check(covered, last - first, bool(about.md5sum)) != checks[row]:
+                raise self._mismatch(f"the member at byte {first} is not the one that was indexed")
+        self._data[start] = data
+
+    def _mismatch(self, found: str) -> DamagedShardError:
+        return DamagedShardError(
+            f"{self._ref.label} does not match its index: {found}. {self._ref.REPAIR}"
+        )

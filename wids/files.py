@@ -1,0 +1,84 @@
+"""Local files: mapping them, noticing that they changed, and publishing them atomically."""
+
+import ctypes
+import mmap
+import os
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+Buffer = mmap.mmap | bytes
+
+
+class Stamp(NamedTuple):
+    """Changes whenever a file does. Size and mtime alone would not: `cp -p` can keep both."""
+
+    size: int
+    inode: int
+    mtime_ns: int
+    ctime_ns: int
+
+    @classmethod
+    def of(cls, file: str | Path | int) -> "Stamp":
+        status = os.stat(file)
+        return cls(status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+
+    def settle(self) -> None:
+        """Wait out the file system's clock tick, within which a change would leave no trace."""
+        tick = 0.011 if self.ctime_ns % 10**9 else 2.0
+        age = time.time() - self.ctime_ns / 1e9
+        if -tick < age < tick:
+            time.sleep(tick - age)
+
+
+def map_file(file: BinaryIO) -> Buffer:
+    """Map a whole file read-only. On POSIX the map holds no file descriptor."""
+    size = os.fstat(file.fileno()).st_size
+    if size == 0:
+        return b""
+    if sys.platform == "win32":
+        return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+    if sys.version_info >= (3, 13):
+        return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ, trackfd=False)
+    # Older versions keep a descriptor per map, and ImageNet alone has more shards than the usual
+    # limit. So Python reserves and owns the address range, and the file is mapped over it.
+    region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+    address = np.frombuffer(region, np.uint8).ctypes.data
+    flags = mmap.MAP_SHARED | _MAP_FIXED
+    if _libc_mmap(address, size, mmap.PROT_READ, flags, file.fileno(), 0) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return region
+
+
+if sys.platform != "win32" and sys.version_info < (3, 13):
+    _MAP_FIXED = 0x10  # on Linux, macOS and the BSDs
+    _libc_mmap = ctypes.CDLL(None, use_errno=True).mmap
+    _libc_mmap.restype = ctypes.c_void_p
+    _libc_mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+
+
+@contextmanager
+def atomic_write(
+    path: Path, *, durable: bool = True, scratch: Path | None = None
+) -> Iterator[BinaryIO]:
+    """Write a file that appears whole or not at all. Till then it is hidden, or in `scratch`.
+
+    `durable=False` skips the flush to disk, for files that carry a checksum and can be rebuilt.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = (scratch or path.parent) / f".{uuid.uuid4().hex}.tmp"
+    try:
+        with open(temporary, "xb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)

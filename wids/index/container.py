@@ -1,0 +1,41 @@
+"""The file that holds an index: a version, a checksum and flat sections. See docs/formats.md."""
+
+import struct
+from collections.abc import Sequence
+
+from xxhash import xxh3_64_intdigest
+
+from wids.errors import ShardError
+from wids.files import Buffer
+
+VERSION = 1
+_PREAMBLE = struct.Struct("<8sQQ")  # magic, version, checksum of all that follows
+
+
+class DamagedIndexError(ShardError):
+    """Stored bytes are not an index that this version can trust."""
+
+
+def pack(magic: bytes, sections: Sequence[bytes]) -> bytes:
+    lengths = struct.pack(f"<{len(sections)}Q", *map(len, sections))
+    body = b"".join([lengths, *(part + bytes(-len(part) % 8) for part in sections)])
+    return _PREAMBLE.pack(magic, VERSION, xxh3_64_intdigest(body)) + body
+
+
+def unpack(magic: bytes, buffer: Buffer, count: int) -> list[slice]:
+    """Verify `buffer` and return where each of its `count` sections lies."""
+    offset = _PREAMBLE.size + 8 * count
+    if len(buffer) < offset or buffer[:8] != magic:
+        raise DamagedIndexError(f"it is no index: it begins {buffer[:40]!r}")
+    _, version, checksum = _PREAMBLE.unpack_from(buffer)
+    if version != VERSION:
+        raise DamagedIndexError(f"it has format {version}, and this wids reads format {VERSION}")
+    if checksum != xxh3_64_intdigest(memoryview(buffer)[_PREAMBLE.size :]):
+        raise DamagedIndexError("it fails its checksum")
+    sections = []
+    for length in struct.unpack_from(f"<{count}Q", buffer, _PREAMBLE.size):
+        sections.append(slice(offset, offset + length))
+        offset += length + -length % 8
+    if offset != len(buffer):
+        raise DamagedIndexError("its sections do not add up to its size")
+    return sections

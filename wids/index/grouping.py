@@ -1,0 +1,170 @@
+"""Members to samples, on raw names, so that the text encoding never changes what a sample is."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wids.errors import DuplicateMemberError, ShardError
+from wids.index.rules import Rules
+from wids.tar.members import DANGLING, SPARSE, Members, join_names, terminators
+
+Ints = NDArray[np.int64]
+
+_METADATA_FOLDER = re.compile(rb"(?<![^/\0])(?:__MACOSX|__meta__)/")
+_DROPPED = -1
+
+
+class Field(NamedTuple):
+    name: bytes
+    """With its dot."""
+    sparse: bool
+
+
+Shape = tuple[Field, ...]
+"""A sample's fields, in the order of its members."""
+
+
+class Samples(NamedTuple):
+    keys: bytes
+    """Each sample's key, followed by a NUL."""
+    first_members: Ints
+    """Where each sample's rows of `spans` begin."""
+    shape_numbers: Ints
+    shapes: list[Shape]
+    spans: Ints
+
+
+def find_key_ends(names: bytes, key_dot: str) -> Ints:
+    """For each NUL-terminated name, the offset of its field's dot; -1 if it is in no sample."""
+    letters = np.frombuffer(names, np.uint8)
+    ends = terminators(names)
+    file_names = np.append(0, ends + 1)[:-1]
+    if b"/" in names:
+        slashes = np.append(-1, np.flatnonzero(letters == ord("/")))
+        file_names = np.maximum(file_names, slashes[slashes.searchsorted(ends) - 1] + 1)
+    dots = np.flatnonzero(letters == ord("."))
+    if len(dots) != len(ends) or ((dots < file_names) | (dots > ends)).any():
+        dots = np.append(dots, len(names))
+        last = key_dot == "last"
+        dots = dots[dots.searchsorted(ends) - 1 if last else dots.searchsorted(file_names)]
+    dots[(dots < file_names) | (dots > ends) | (letters[file_names] == ord("."))] = -1
+    if b"__MACOSX/" in names or b"__meta__/" in names:
+        dots[ends.searchsorted([match.start() for match in _METADATA_FOLDER.finditer(names)])] = -1
+    return dots
+
+
+def group(members: Members, rules: Rules, shard: str) -> Samples:
+    """Group members, already renamed, into samples."""
+    dots = find_key_ends(members.names, rules.key_dot)
+    if (dots < 0).any():
+        members = members.keep(dots >= 0)
+        dots = find_key_ends(members.names, rules.key_dot)
+    if len(dangling := np.flatnonzero(members.flags & DANGLING)):
+        name = rules.codec.decode(members.name_list()[dangling[0]], shard)
+        raise ShardError(
+            f"{shard}: member {name!r} is a symlink to something that is not in the shard. "
+            "Pack the shard with `tar --dereference`, or drop the member with rename=."
+        )
+
+    letters = np.frombuffer(members.names, np.uint8).copy()
+    letters[dots] = 0
+    parts = letters.tobytes().split(b"\0")
+    keys, fields = parts[:-1:2], parts[1::2]
+    # Each member's sample is known by the position of that sample's first member.
+    leaders = _first_positions(keys, len(keys))
+    field_numbers = _first_positions(fields, len(fields))
+    sources = np.arange(len(keys))
+    for positions in _keys_with_repeats(leaders, field_numbers):
+        repeated = _settle_repeats(positions, fields, rules.duplicates, leaders, sources)
+        if repeated is not None:
+            name = rules.codec.decode(keys[repeated] + b"." + fields[repeated], shard)
+            raise DuplicateMemberError(
+                f"{shard} holds the name {name!r} more than once. Say what that means with "
+                'duplicates="first", "last" (what extracting gives) or "split" (the repeat '
+                "starts a new sample)."
+            )
+
+    order = leaders.argsort(kind="stable")[np.count_nonzero(leaders == _DROPPED) :]
+    firsts = np.flatnonzero(np.diff(leaders[order], prepend=-1))
+    sources = sources[order]
+    codes = field_numbers[sources] * 2 + (members.flags[sources] & SPARSE)
+    shape_numbers, shape_codes = _find_shapes(codes, firsts)
+    return Samples(
+        keys=join_names([keys[leader] for leader in order[firsts].tolist()]),
+        first_members=firsts,
+        shape_numbers=shape_numbers,
+        shapes=[
+            tuple(Field(b"." + fields[code // 2], bool(code % 2)) for code in shape)
+            for shape in shape_codes
+        ],
+        spans=members.spans.take(sources, axis=0),
+    )
+
+
+def _first_positions(values: Iterable[bytes], count: int) -> Ints:
+    """For each value, the position where it first appears."""
+    seen: dict[bytes, int] = {}
+    return np.fromiter(map(seen.setdefault, values, itertools.count()), np.int64, count)
+
+
+def _keys_with_repeats(leaders: Ints, field_numbers: Ints) -> Iterable[list[int]]:
+    """The positions of the members of each key under which some name repeats."""
+    names = np.sort(leaders * len(leaders) + field_numbers)
+    repeated = names[1:][names[1:] == names[:-1]] // max(1, len(leaders))
+    if not len(repeated):
+        return []
+    by_key: dict[int, list[int]] = {}
+    positions = np.flatnonzero(np.isin(leaders, repeated))
+    for position, leader in zip(positions.tolist(), leaders[positions].tolist(), strict=True):
+        by_key.setdefault(leader, []).append(position)
+    return by_key.values()
+
+
+def _settle_repeats(
+    positions: list[int], fields: list[bytes], policy: str, leaders: Ints, sources: Ints
+) -> int | None:
+    """Assign one key's members to samples, in place; or return a repeat that stays unexplained."""
+    runs = [
+        [position for _, position in run]
+        for _, run in itertools.groupby(enumerate(positions), lambda pair: pair[1] - pair[0])
+    ]
+    field_set = {fields[position] for position in positions}
+    if all(len(run) == len({fields[at] for at in run}) == len(field_set) for run in runs):
+        # The key returns whole each time, which WebDataset reads as another sample.
+        for run in runs:
+            leaders[run] = run[0]
+        return None
+
+    leader = positions[0]
+    held: dict[bytes, int] = {}
+    for position in positions:
+        earlier = held.setdefault(fields[position], position)
+        if earlier != position and policy == "error":
+            return position
+        if earlier != position and policy == "split":
+            leader, held = position, {fields[position]: position}
+        elif earlier != position:
+            if policy == "last":
+                sources[earlier] = position
+            leaders[position] = _DROPPED
+            continue
+        leaders[position] = leader
+    return None
+
+
+def _find_shapes(codes: Ints, firsts: Ints) -> tuple[Ints, list[list[int]]]:
+    """Number the distinct runs of field codes. Nearly every shard has just one."""
+    if not len(firsts):
+        return firsts, []
+    width = len(codes) // len(firsts)
+    raw = codes.tobytes()
+    if raw == raw[: width * 8] * len(firsts) and (np.diff(firsts) == width).all():
+        return np.zeros_like(firsts), [codes[:width].tolist()]
+    bounds = np.append(firsts, len(codes))
+    runs = (raw[start:end] for start, end in itertools.pairwise((bounds * 8).tolist()))
+    examples, numbers = np.unique(_first_positions(runs, len(firsts)), return_inverse=True)
+    return numbers, [codes[bounds[at] : bounds[at + 1]].tolist() for at in examples.tolist()]

@@ -1,0 +1,37 @@
+"""Processes and threads."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_THREADS = 8
+
+
+def per_process(make: Callable[[], T]) -> Callable[[], T]:
+    """Return a function that gives each process its own `make()`: locks, threads, connections.
+
+    A child never drops what it inherited: collecting the parent's HTTP session would unregister
+    sockets that the parent still waits on.
+    """
+    values: dict[int, T] = {}
+
+    def get() -> T:
+        pid = os.getpid()
+        return values[pid] if pid in values else values.setdefault(pid, make())
+
+    return get
+
+
+def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int = _THREADS) -> Iterator[R]:
+    """`map` for work that waits on disks or networks. An error cancels what has not started."""
+    if len(items) <= 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        # Submitting a million items at once would take gigabytes.
+        for start in range(0, len(items), 1024):
+            yield from pool.map(work, items[start : start + 1024])

@@ -1,0 +1,113 @@
+"""What a shard's name means: a path, a URL or a command; and how to show it without secrets."""
+
+import os
+import posixpath
+import re
+from urllib.parse import unquote, urlsplit
+
+from wids.errors import printable
+
+PIPE = "pipe:"
+HTTP_SCHEMES = ("http", "https")
+
+_SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)(?:::[a-zA-Z0-9+.-]+)*://")
+_ROOT = re.compile(r"[^/]*//[^/?#]*")
+_TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?|pzstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
+
+
+def scheme(url: str) -> str:
+    """The URL's protocol in lower case; "file" for a path."""
+    if url.startswith(PIPE):
+        return "pipe"
+    return match[1].lower() if (match := _SCHEME.match(url)) else "file"
+
+
+def is_local(url: str) -> bool:
+    return scheme(url) == "file"
+
+
+def is_chained(url: str) -> bool:
+    """Whether fsspec would read `url` as one file system stacked on another."""
+    if "::" not in url or scheme(url) in ("file", "pipe"):
+        return False
+    return scheme(url) not in HTTP_SCHEMES or "::" in url.partition("/")[0]
+
+
+def local_path(url: str) -> str:
+    """The path that a local name means."""
+    if not url.lower().startswith("file://"):
+        return os.path.expanduser(url)
+    path = unquote(url[len("file://") :].removeprefix("localhost"), errors="surrogateescape")
+    return path[1:] if re.match(r"/[a-zA-Z]:", path) else path
+
+
+def root(url: str) -> str:
+    """A remote URL up to its path."""
+    return match[0] if (match := _ROOT.match(url)) else url
+
+
+def host(url: str) -> str:
+    """The scheme, host and port of a remote URL."""
+    return re.sub(r"//.*@", "//", root(url)).lower()
+
+
+def without_query(url: str) -> str:
+    return url.partition("?")[0] if scheme(url) in HTTP_SCHEMES else url
+
+
+def file_name(url: str) -> str:
+    if is_local(url):
+        return os.path.basename(local_path(url))
+    if scheme(url) in HTTP_SCHEMES:
+        return unquote(posixpath.basename(urlsplit(url).path))
+    return posixpath.basename(redact(url))
+
+
+def is_named_like_tar(url: str) -> bool:
+    return bool(_TAR_NAME.search(without_query(url)))
+
+
+def absolute(url: str) -> str:
+    """The same place, under a name that survives a change of working directory."""
+    return join(os.getcwd(), local_path(url)) if url and is_local(url) else url
+
+
+def parent(url: str) -> str:
+    if is_local(url):
+        return os.path.dirname(absolute(url))
+    start = root(url)
+    return start + posixpath.dirname(without_query(url)[len(start) :])
+
+
+def join(base: str, url: str) -> str:
+    """Resolve `url` against the folder `base`. Under a remote base, "/x" stays on that host."""
+    if not base or not is_local(url) or url.lower().startswith("file://"):
+        return url
+    if is_local(base):
+        folder, name = os.path.split(os.path.join(local_path(base), url))
+        # Through a symlink, ".." is not what normpath takes it for.
+        folder = os.path.realpath(folder) if ".." in folder else folder
+        return os.path.normpath(os.path.join(folder, name))
+    start = root(base)
+    path, mark, query = url, "", ""
+    if scheme(base) in HTTP_SCHEMES:
+        path, mark, query = url.replace("#", "%23").partition("?")
+    folder = without_query(base)[len(start) :] or "/"
+    return start + "/" + posixpath.normpath(posixpath.join(folder, path)).lstrip("/") + mark + query
+
+
+def redact(url: str) -> str:
+    """A name fit for messages: no password, signature, command argument or control character."""
+    if is_local(url):
+        return printable(url)
+    if not url.startswith(PIPE):
+        return printable(re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0])
+    words = [word.strip("'\"") for word in url[len(PIPE) :].split()]
+    program = next((word for word in words if "=" not in word), "")
+    shards = [redact(word) for word in words if is_named_like_tar(word) and PIPE not in word]
+    return printable(" ".join([PIPE + program, "...", *shards]))
+
+
+def scrub(text: str) -> str:
+    """Remove passwords and signatures from the URLs in another program's message."""
+    return printable(re.sub(r"(?<=://)[^/\s]*@|\?[^\s'\"]+", "", text.strip()))

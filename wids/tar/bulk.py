@@ -1,0 +1,137 @@
+"""Parsing a run of headers at once.
+
+A plain entry is a file or an empty folder, with at most one pax header or GNU long name before it.
+Whatever is less than plain, or damaged, is only marked: `entry` has the last word on it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wids import limits
+from wids.tar import header as tar
+from wids.tar.chain import Ints, Run, parse_octal
+from wids.tar.header import BLOCK
+
+Mask = NDArray[np.bool_]
+
+_MAX_PAX_RECORDS = 16
+
+
+class Entries(NamedTuple):
+    """One row an entry. All but `offsets` are guesses where `plain` is false."""
+
+    offsets: Ints
+    """Where the entry's first header is."""
+    plain: Mask
+    is_file: Mask
+    names: list[bytes]
+    starts: Ints
+    ends: Ints
+
+
+def parse_run(run: Run, file_bytes: int) -> Entries:
+    """Parse the entries whose headers are all in `run`."""
+    types = run.headers["type"].copy()
+    sound = _checksums_hold(run.headers) & (run.sizes >= 0)
+    last = np.flatnonzero(~_IS_EXTENSION.take(types))
+    first = np.append(0, last + 1)[:-1]
+
+    starts = run.offsets[last] + BLOCK
+    ends = starts + run.sizes[last]
+    is_file = _IS_FILE.take(types[last])
+    plain = is_file | (types[last] == tar.DIRECTORY) & (starts == ends)
+    plain &= sound[first] & sound[last] & (last - first <= 1) & (ends <= file_bytes & -BLOCK)
+
+    extended = np.flatnonzero(plain & (first != last))
+    understood, name_starts, name_ends = _find_long_names(run, first[extended])
+    plain[extended] = understood
+
+    names: list[bytes] = run.headers["name"][last].tolist()
+    for entry in np.flatnonzero(run.headers["prefix"][last]).tolist():
+        names[entry] = tar.stored_name(run.headers[last[entry]].tobytes())
+    long = np.flatnonzero(understood & (name_ends > name_starts))
+    blocks = run.blocks
+    for entry, start, end in zip(
+        extended[long].tolist(), name_starts[long].tolist(), name_ends[long].tolist(), strict=True
+    ):
+        names[entry] = blocks[start:end]
+    for entry in np.flatnonzero(types[last] == 0).tolist():
+        if tar.until_nul(names[entry]).endswith(b"/"):
+            plain[entry] = False  # a v7 folder
+    return Entries(run.offsets[first], plain, is_file, names, starts, ends)
+
+
+def _byte_set(members: bytes) -> Mask:
+    return np.isin(np.arange(256), list(members))
+
+
+_IS_EXTENSION = _byte_set(tar.EXTENSION_TYPES)
+_IS_FILE = _byte_set(tar.FILE_TYPES)
+
+
+def _checksums_hold(headers: NDArray[np.void]) -> Mask:
+    """Check the usual spellings: six or seven digits, then a NUL or a space."""
+    field = headers["checksum"].astype(np.uint64)
+    six_digits = field & 0xDF00 == 0
+    stated = parse_octal(np.where(six_digits, field >> 16 | 0x3030 << 48, field >> 8 | 0x30 << 56))
+    headers["checksum"] = 0x2020202020202020
+    # A sum that overflows 16 bits fails here, and passes in the complete parser.
+    summed = headers.view(np.uint8).reshape(-1, BLOCK).sum(axis=1, dtype=np.uint16)
+    holds: Mask = (stated == summed) & (six_digits | (field & 0xDF == 0))
+    return holds
+
+
+def _find_long_names(run: Run, headers: Ints) -> tuple[Mask, Ints, Ints]:
+    """For each extension: is it understood, and where in `run.blocks` is its name, if any?"""
+    types, sizes = run.headers["type"][headers], run.sizes[headers]
+    starts = (run.rows[headers] + 1) * BLOCK
+    ends = starts + sizes
+    small = (sizes > 1) & (sizes <= limits.MAX_METADATA_BYTES)
+    octets = np.frombuffer(run.blocks, np.uint8)
+
+    understood = small & (types == tar.LONG_NAME)
+    long = np.flatnonzero(understood)
+    understood[long] = (octets[starts[long]] != 0) & (octets[ends[long] - 1] == 0)
+    name_starts, name_ends = starts.copy(), np.where(understood, ends - 1, starts)
+
+    # Each round takes one record from every pax header that has more.
+    reading = np.flatnonzero(small & (types == tar.PAX))
+    at = starts[reading]
+    for _ in range(_MAX_PAX_RECORDS):
+        if not len(reading):
+            break
+        harmless, is_path, keyword_at, at = _read_pax_records(run.blocks, at, ends[reading])
+        name_starts[reading[is_path]] = keyword_at[is_path] + len(b"path=")
+        name_ends[reading[is_path]] = at[is_path] - 1
+        finished = at == ends[reading]
+        understood[reading[harmless & finished]] = True
+        reading, at = reading[harmless & ~finished], at[harmless & ~finished]
+    return understood, name_starts, name_ends
+
+
+def _read_pax_records(blocks: bytes, at: Ints, ends: Ints) -> tuple[Mask, Mask, Ints, Ints]:
+    """Return whether each record is harmless, is a path, and where its keyword and its end are."""
+    # A header block follows each body, so words can be read a little past its end.
+    words = np.ndarray(len(blocks) - 7, "<i8", blocks, strides=(1,))
+    head = words[at]
+    length, keyword_at = np.zeros_like(at), at + 1
+    in_digits = np.ones(len(at), bool)
+    while (in_digits := in_digits & ((digit := head & 0xFF ^ 0x30) < 10)).any():
+        length = np.where(in_digits, length * 10 + digit, length)
+        keyword_at += in_digits
+        head >>= 8
+    end = np.minimum(at + length, ends)
+    spaced = words[keyword_at - 1]
+
+    def is_keyword(prefix: bytes) -> Mask:
+        found: Mask = spaced & (1 << 8 * len(prefix)) - 1 == int.from_bytes(prefix, "little")
+        return found
+
+    is_path = is_keyword(b" path=") & (spaced >> 48 & 0xFF != 0)
+    harmless = is_path.copy()
+    for prefix in (b" mtime=", b" atime=", b" ctime=", b" SCHILY", b" LIBARC", b" hdrcha"):
+        harmless |= is_keyword(prefix)
+    harmless &= (end == at + length) & (end > keyword_at + 6) & (words[end - 1] & 0xFF == ord("\n"))
+    return harmless, is_path & harmless, keyword_at, end

@@ -1,0 +1,128 @@
+"""Finding a run of headers: each header's size says where the next one is.
+
+Nothing here is trusted. `bulk` checks each header, and the scan cuts a run short where the
+complete parser disagrees with it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wids.tar.header import BLOCK, EXTENSION_TYPES
+from wids.tar.source import Source
+
+Ints = NDArray[np.int64]
+
+HEADER = np.dtype(
+    {
+        "names": [
+            "name",
+            "size_high",
+            "size_low",
+            "size_end",
+            "checksum",
+            "type",
+            "magic",
+            "prefix",
+        ],
+        "formats": ["S100", ">u4", ">u8", "u1", ">u8", "u1", ">u4", "u1"],
+        "offsets": [0, 123, 127, 135, 148, 156, 257, 345],
+        "itemsize": BLOCK,
+    }
+)
+_USTAR = int.from_bytes(b"usta", "big")
+_PIECE_BYTES = 8 * BLOCK
+_MAX_HOP_BYTES = 4 << 20
+
+
+class Run(NamedTuple):
+    """Consecutive headers, as far as their size fields can tell."""
+
+    blocks: bytes
+    """Blocks of the file. A header's block is followed by its data, if that is an extension."""
+    rows: Ints
+    """Each header's place in `blocks`, counted in blocks."""
+    offsets: Ints
+    """Each header's offset in the file."""
+    headers: NDArray[np.void]
+    sizes: Ints
+    """Each header's size field, or -1 where that is not plain octal."""
+
+
+def sweep(source: Source, offset: int, window_bytes: int) -> Run:
+    """Read a whole window and find its headers at once. Best where members are small."""
+    blocks = source.read(offset, window_bytes)
+    rows = np.flatnonzero(_as_headers(blocks)["magic"] == _USTAR)
+    if not len(rows) or rows[0]:
+        return hop(source, offset, window_bytes // _PIECE_BYTES)  # v7 has no magic
+    run = _make_run(blocks, rows, offset + rows * BLOCK)
+    following = rows + 1 + (run.sizes + BLOCK - 1) // BLOCK
+    breaks = np.flatnonzero(following != np.append(rows[1:], -1))
+    if len(breaks) == 1:
+        return run
+
+    # A magic may belong to a tar stored inside this one: keep those that the sizes lead to.
+    chained = np.zeros(len(rows), bool)
+    first = 0
+    while True:
+        last = breaks[breaks.searchsorted(first)]
+        chained[first : last + 1] = True
+        first = int(rows.searchsorted(following[last]))
+        if first == len(rows) or rows[first] != following[last]:
+            return _make_run(blocks, rows[chained], run.offsets[chained])
+
+
+def hop(source: Source, offset: int, most_headers: int) -> Run:
+    """Read only around each header. Best where members are large."""
+    pieces: list[bytes] = []
+    rows: list[int] = []
+    offsets: list[int] = []
+    piece, piece_offset, piece_row = b"", offset, 0
+    needed = BLOCK
+    while len(rows) < most_headers:
+        at = offset - piece_offset
+        if at + needed > len(piece):
+            piece_row += len(piece) // BLOCK
+            piece, piece_offset, at = source.read(offset, max(needed, _PIECE_BYTES)), offset, 0
+            if len(piece) < needed or piece_row * BLOCK > _MAX_HOP_BYTES:
+                break
+            pieces.append(piece)
+        try:
+            step = BLOCK + (int(piece[at + 124 : at + 135], 8) + BLOCK - 1 & -BLOCK)
+        except ValueError:
+            break
+        if not BLOCK <= step <= source.size - offset:
+            break
+        if at + step > len(piece) and piece[at + 156] in EXTENSION_TYPES:
+            if step > _MAX_HOP_BYTES:
+                break
+            needed = step
+            continue
+        rows.append(piece_row + at // BLOCK)
+        offsets.append(offset)
+        offset += step
+        needed = BLOCK
+    return _make_run(b"".join(pieces), np.array(rows, np.int64), np.array(offsets, np.int64))
+
+
+def parse_octal(words: NDArray[Any]) -> Ints:
+    """Read eight ASCII digits from each big-endian word; -1 where they are not all octal."""
+    value = words & 0x0707070707070707
+    octal = words ^ value == 0x3030303030303030
+    value = (value | value >> 5) & 0x003F003F003F003F
+    value = (value | value >> 10) & 0x00000FFF00000FFF
+    value = (value | value >> 20) & 0xFFFFFF
+    return np.where(octal, value.view(np.int64), -1)
+
+
+def _as_headers(blocks: bytes) -> NDArray[np.void]:
+    return np.frombuffer(blocks, HEADER, len(blocks) // BLOCK)
+
+
+def _make_run(blocks: bytes, rows: Ints, offsets: Ints) -> Run:
+    headers = _as_headers(blocks).view(f"V{BLOCK}").take(rows).view(HEADER)
+    high = parse_octal(headers["size_high"].astype(np.uint64) & 0xFFFFFF | 0x3030303030000000)
+    low = parse_octal(headers["size_low"].astype(np.uint64))
+    ended = headers["size_end"] | ord(" ") == ord(" ")  # by a NUL or a space
+    return Run(blocks, rows, offsets, headers, np.where(ended, high << 24 | low, -1).clip(-1))
