@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tarfile
 import textwrap
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -96,3 +98,19 @@ def from_environment(variable, how):
 
 def missing(remedy):
     (pytest.fail if os.environ.get("WIDS_NO_SKIP") else pytest.skip)(remedy)
+
+
+def cached_shards(cache):
+    """The finished shards in a cache, and those being written."""
+    return [*cache.glob("*/shards/*/*.tar"), *cache.glob("*/drafts/[!.]*")]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+def finish_prefetching():
+    wait_until(lambda: all(thread.name != "wids-prefetch" for thread in threading.enumerate()))
