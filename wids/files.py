@@ -1,8 +1,11 @@
 """Local files: mapping them, noticing that they changed, and publishing them atomically."""
 
 import ctypes
+import hashlib
+import errno
 import mmap
 import os
+import stat
 import sys
 import time
 import uuid
@@ -37,6 +40,17 @@ class Stamp(NamedTuple):
             time.sleep(tick - age)
 
 
+def open_regular(path: str) -> BinaryIO:
+    """Open for unbuffered reading. Refuses pipes and devices, which may block or never end."""
+    try:
+        is_regular = stat.S_ISREG(os.stat(path).st_mode)
+    except ValueError as error:  # a NUL in the name
+        raise OSError(errno.EINVAL, str(error)) from None
+    if not is_regular:
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    return open(path, "rb", buffering=0)
+
+
 def map_file(file: BinaryIO) -> Buffer:
     """Map a whole file read-only. On POSIX the map holds no file descriptor."""
     size = os.fstat(file.fileno()).st_size
@@ -61,6 +75,10 @@ if sys.platform != "win32" and sys.version_info < (3, 13):
     _libc_mmap = ctypes.CDLL(None, use_errno=True).mmap
     _libc_mmap.restype = ctypes.c_void_p
     _libc_mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+
+
+def md5_of(data: Buffer) -> str:
+    return hashlib.md5(data, usedforsecurity=False).hexdigest()
 
 
 @contextmanager

@@ -3,10 +3,10 @@
 import bisect
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 
 from wids.dataset.shard import Shard, merge_spans
 from wids.errors import DownloadError
+from wids.files import open_regular
 from wids.index.container import DamagedIndexError
 from wids.index.rules import Rules
 from wids.index.stored import ShardIndex, check_start, member_check
@@ -32,11 +32,17 @@ def load_published(ref: ShardRef, rules: Rules, store: Store) -> ShardIndex:
         return _checked(ShardIndex(folder.load(_INDEX_NAME)), ref, rules)
     except DamagedIndexError:
         pass
+    return ShardIndex(folder.save(_INDEX_NAME, fetch_published(ref, rules, store)))
+
+
+def fetch_published(ref: ShardRef, rules: Rules, store: Store) -> bytes:
+    """Read the index that the descriptor names from where it is published, and check it."""
     if (path := store.local_path(ref.index)) is None:
         data = store.remote.read_unremembered(ref.index, _MAX_INDEX_BYTES)
     else:
         try:
-            data = Path(path).read_bytes()
+            with open_regular(path) as file:
+                data = file.read()
         except OSError as error:
             raise DownloadError(f"{urls.redact(path)} cannot be read: {error.strerror}.") from error
     try:
@@ -45,7 +51,7 @@ def load_published(ref: ShardRef, rules: Rules, store: Store) -> ShardIndex:
         raise DamagedIndexError(
             f"{urls.redact(ref.index)} cannot serve {ref.label}: {error}. {ref.REPAIR}"
         ) from None
-    return ShardIndex(folder.save(_INDEX_NAME, data))
+    return data
 
 
 def forget_published(ref: ShardRef, store: Store) -> None:

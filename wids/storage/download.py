@@ -6,6 +6,7 @@ from collections.abc import Container
 from tenacity import Retrying
 
 from wids.errors import DownloadError, ShardError
+from wids.files import map_file, md5_of
 from wids.progress import ProgressBar
 from wids.storage import retry
 from wids.storage.cache import digest
@@ -62,6 +63,8 @@ class _Transfer:
         self.draft.trim()
         try:
             if compression := sniff_compression(self.draft.file):
+                # The stored bytes are about to go, and a descriptor may yet want their sum.
+                label = label._replace(md5sum=label.md5sum or md5_of(map_file(self.draft.file)))
                 with Draft(slot, self.spare) as unpacked:
                     unpack(self.draft.file, compression, unpacked, self.origin.label)
                     return unpacked.finish(label)

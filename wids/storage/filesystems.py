@@ -85,6 +85,12 @@ class FsspecOrigin(Origin):
         start = self.url.removesuffix(self._path.lstrip("/"))
         return [start + path.lstrip("/") for path, info in files.items() if info["type"] == "file"]
 
+    def write(self, data: bytes) -> None:
+        with self._faults():
+            if not self._fs.async_impl:  # on an object store, this would make a bucket
+                self._fs.makedirs(self._fs._parent(self._path), exist_ok=True)
+            self._fs.pipe_file(self._path, data)
+
     def _chunks(self, offset: int, version: Version) -> Iterator[bytes]:
         if self._fs.async_impl and version.size is not None:
             for start in range(offset, version.size, _CHUNK_BYTES):

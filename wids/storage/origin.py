@@ -81,6 +81,10 @@ class Origin(ABC):
         """Read the URL as a pattern, and return the files that match."""
         return []
 
+    def write(self, data: bytes) -> None:
+        """Store a small file here."""
+        raise DownloadError(f"{self.label} cannot be written. Write a local file, and upload it.")
+
     def status_error(self, status: int, reason: str) -> DownloadError:
         found = f"{self.label}: the server answered {status} {urls.scrub(reason)}".strip() + "."
         if status in (408, 425, 429) or (status >= 500 and status != 501):

@@ -55,6 +55,8 @@ class Opened(NamedTuple):
     """The size of the shard where it came from, compressed or not."""
     shelf: Shelf
     lease: Lease
+    md5sum: str = ""
+    """Of a download as it was stored. Always known if that was compressed."""
 
 
 class _NoShelf:
@@ -189,4 +191,4 @@ def _from_cache(
         stack.pop_all()
     shelf = slot.folder if found.path else _NoShelf()
     lease = Lease(path, stamp, found.path, slot.folder)
-    return Opened(found.file, found.label.stored_bytes, shelf, lease)
+    return Opened(found.file, found.label.stored_bytes, shelf, lease, found.label.md5sum)
