@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from wids.sampling.samplers import DistributedChunkedSampler as DistributedChunkedSampler
     from wids.sampling.samplers import ShardedSampler as ShardedSampler
     from wids.tar.reader import MMIndexedTar as MMIndexedTar
+    from wids.tools.create import create_descriptor as create_descriptor
+    from wids.tools.writer import ShardWriter as ShardWriter
 
 # Names load on first use, so that `import wids` does not import torch.
 _HOMES = {
@@ -33,8 +35,10 @@ _HOMES = {
     "SamplerStateError": "errors",
     "ShardError": "errors",
     "ShardListDataset": "dataset.public",
+    "ShardWriter": "tools.writer",
     "ShardedSampler": "sampling.samplers",
     "WidsError": "errors",
+    "create_descriptor": "tools.create",
     "decode": "dataset.transforms",
     "to_tuple": "dataset.transforms",
 }

@@ -1,0 +1,98 @@
+"""What a descriptor says of one shard: found by reading it once, and remembered in the cache."""
+
+import json
+import mmap
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from wids.catalog.opening import map_opened, rules_for
+from wids.errors import ShardError
+from wids.files import Buffer, Stamp, map_file, md5_of
+from wids.index import container
+from wids.index.container import DamagedIndexError
+from wids.index.rules import Rules
+from wids.storage import urls
+from wids.storage.ref import ShardRef
+from wids.storage.store import Opened, Store
+from wids.tar.scan import open_shard
+
+_MAGIC, _FILE_NAME = b"WIDSSURV", f"v{container.VERSION}-survey.copy"
+
+
+class Survey(NamedTuple):
+    nsamples: int
+    filesize: int
+    md5sum: str
+    published_index: bytes
+    """Empty for a compressed shard, which cannot be read by range."""
+
+
+def survey(ref: ShardRef, *, store: Store, rules: Rules, md5: bool) -> Survey:
+    """Describe a shard as it is now. One that is unchanged since last time is not read again."""
+    ref = unclaimed(ref)
+    # Not the shard's own folder in the cache: that goes when a download is evicted.
+    folder = store.cache.index_folder(
+        f"survey {store.local_path(ref.url) or ref.url} {rules_for(ref, rules).recorded()} {md5}"
+    )
+    state = _state_of(ref, store)
+    with suppress(DamagedIndexError):
+        stored = folder.load(_FILE_NAME)
+        made_for, facts, index = (stored[at] for at in container.unpack(_MAGIC, stored, 3))
+        if made_for == state:
+            return Survey._make([*json.loads(facts), index])
+    found = _read(ref, store, rules, md5)
+    if state is not None:
+        sections = [state, json.dumps(found[:3]).encode(), found.published_index]
+        folder.save(_FILE_NAME, container.pack(_MAGIC, sections))
+    return found
+
+
+def unclaimed(ref: ShardRef) -> ShardRef:
+    """The same shard, free of claims that would stop it from opening if they were wrong."""
+    return replace(ref, nsamples=None, filesize=None, md5sum="")
+
+
+def stored_md5(opened: Opened, data: Buffer) -> str:
+    """The checksum of the shard where it is stored, given a map of the open, plain tar."""
+    if not _is_unpacked(opened, data):
+        return md5_of(data)
+    if opened.lease.path is None:
+        return opened.md5sum
+    with open_shard(opened.lease.path) as file:
+        return md5_of(map_file(file))
+
+
+def forgo_read_ahead(data: Buffer) -> None:
+    """Keep the kernel from reading the data around each header that is touched."""
+    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_RANDOM"):
+        data.madvise(mmap.MADV_RANDOM)
+
+
+def _read(ref: ShardRef, store: Store, rules: Rules, md5: bool) -> Survey:
+    opened = store.open(ref)
+    data, index = map_opened(opened, ref, rules)
+    if not md5:
+        forgo_read_ahead(data)
+    md5sum = stored_md5(opened, data) if md5 else ""
+    published = b"" if _is_unpacked(opened, data) else index.published(data, md5sum)
+    if opened.lease.is_outdated():
+        raise ShardError(f"{ref.label} changed while it was being read. Wait until it is written.")
+    return Survey(index.count, opened.stored_bytes, md5sum, published)
+
+
+def _is_unpacked(opened: Opened, data: Buffer) -> bool:
+    if opened.lease.path is not None:
+        return opened.lease.folder is not None
+    return opened.stored_bytes != len(data)
+
+
+def _state_of(ref: ShardRef, store: Store) -> bytes | None:
+    """Something that changes whenever the shard does, if there is such a thing."""
+    if (path := store.local_path(ref.url)) is not None:
+        try:
+            return repr(Stamp.of(path)).encode()
+        except (OSError, ValueError):
+            return None  # opening it says why
+    version = None if urls.scheme(ref.url) == "pipe" else store.remote.version(ref.url)
+    return repr(version).encode() if version and version.tag else None

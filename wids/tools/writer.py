@@ -1,0 +1,184 @@
+"""`ShardWriter`: samples to numbered shards, and a descriptor for them."""
+
+import json
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from wids.catalog.catalog import Name
+from wids.files import atomic_write
+from wids.index.rules import Rules
+from wids.storage import urls
+from wids.storage.cache import Cache
+from wids.storage.credentials import Credentials
+from wids.storage.ref import ShardRef
+from wids.storage.store import Store
+from wids.tools.create import create_descriptor, read_earlier
+from wids.tools.headers import finished_size
+from wids.tools.publish import Publisher, listed_entries
+from wids.tools.records import Recorder
+from wids.tools.survey import survey
+
+_NUMBER = re.compile(r"%0?\d*d")
+
+
+class ShardWriter:
+    """Writes sample dicts to shards named by a pattern such as "out/train-%06d.tar".
+
+    A shard holds up to `maxcount` samples and `maxsize` bytes, and appears only when it is whole.
+    `close` adds the descriptor, with any `metadata` as top-level keys. An exception that leaves
+    the `with` block discards the unfinished shard, and leaves no descriptor. Use from one thread.
+    """
+
+    _file: BinaryIO | None = None
+
+    def __init__(
+        self,
+        pattern: Name,
+        *,
+        maxcount: float = 100_000,
+        maxsize: float = 3e9,
+        start_shard: int = 0,
+        descriptor: Name | None = "shardindex.json",
+        metadata: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        if not (maxcount >= 1 and maxsize >= 1 and start_shard >= 0):
+            raise ValueError(
+                "maxcount and maxsize must be at least 1, and start_shard at least 0. "
+                f"Found {maxcount!r}, {maxsize!r} and {start_shard!r}."
+            )
+        self._folder, self._pattern = _split_pattern(os.fspath(pattern))
+        self._maxcount, self._maxsize, self._start_shard = maxcount, maxsize, start_shard
+        self._overwrite = overwrite
+        # This fails now, not after the last shard, if JSON cannot hold it.
+        self._metadata = json.loads(json.dumps(dict(metadata or {})))
+        self._store = Store(Cache(None, None), Credentials(None))
+        self._recorder = Recorder()
+        self._draft = ExitStack()
+        self._count = self._size = 0
+        self._closed = False
+        self._replaced: dict[str, Any] = {}
+
+        self.shards: list[Path] = []
+        """The finished shards."""
+        self.total = 0
+        """The number of samples written."""
+        self.descriptor = None if descriptor is None else self._folder / descriptor
+        self._check_free(self._next_path(), "Choose another pattern")
+        if self.descriptor is not None:
+            self._check_free(self.descriptor, 'Name another, as in descriptor="val.json"')
+
+    def write(self, sample: Mapping[str, Any]) -> None:
+        """Add a sample. One that is refused with a `SampleError` leaves the writer as it was."""
+        if self._closed:
+            raise ValueError("This ShardWriter is closed.")
+        record = self._recorder.record(sample)
+        try:
+            if self._count >= self._maxcount or (
+                finished_size(self._size + len(record)) > self._maxsize
+            ):
+                self._finish_shard()
+            (self._file or self._start()).write(record)
+        except BaseException as error:
+            self._abandon(error)  # the shard may end in half a sample
+            raise
+        self._count += 1
+        self._size += len(record)
+        self.total += 1
+
+    def close(self) -> None:
+        """Finish the last shard, and write the descriptor. With no samples, nothing is written."""
+        if self._closed:
+            return
+        try:
+            self._finish_shard()
+        except BaseException as error:
+            self._abandon(error)
+            raise
+        self._closed = True
+        if self.descriptor is not None and self.shards:
+            create_descriptor(self.shards, self.descriptor, metadata=self._metadata)
+            self._remove_leftovers(self.descriptor)
+
+    def __enter__(self) -> "ShardWriter":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._abandon(error)
+
+    def __del__(self) -> None:
+        if self._file is not None:
+            warnings.warn(
+                f"A ShardWriter was never closed, so its last {self._count} samples are not in "
+                f"{self._folder}. Use it in a `with` block.",
+                stacklevel=1,
+            )
+
+    def _next_path(self) -> Path:
+        return self._folder / (self._pattern % (self._start_shard + len(self.shards)))
+
+    def _check_free(self, path: Path, remedy: str) -> None:
+        if not self._overwrite and os.path.lexists(path):
+            raise FileExistsError(
+                f"{urls.redact(str(path))} exists. {remedy}, or replace it with overwrite=True."
+            )
+
+    def _start(self) -> BinaryIO:
+        self._file = self._draft.enter_context(atomic_write(self._next_path()))
+        return self._file
+
+    def _finish_shard(self) -> None:
+        if self._file is None:
+            return
+        path = self._next_path()
+        self._file.write(bytes(finished_size(self._size) - self._size))
+        self._check_free(path, "Choose another pattern")
+        if self._overwrite and self.descriptor is not None and not self.shards:
+            # From here on it would describe a mix of old and new shards.
+            self._replaced = read_earlier(Publisher(str(self.descriptor), self._store), True)
+            self.descriptor.unlink(missing_ok=True)
+        self._draft.close()
+        self._file, self._count, self._size = None, 0, 0
+        self.shards.append(path)
+        if self.descriptor is not None:
+            # Now, while it is in memory. The cache keeps the result for `close`.
+            survey(ShardRef(str(path)), store=self._store, rules=Rules(), md5=True)
+
+    def _abandon(self, error: BaseException) -> None:
+        self._file, self._closed = None, True
+        self._draft.__exit__(type(error), error, error.__traceback__)
+
+    def _remove_leftovers(self, descriptor: Path) -> None:
+        """Delete the last shards of a longer run that this one replaced. Globs would match them."""
+        publisher = Publisher(str(descriptor), self._store)
+        publisher.remove_unused_indexes(self._replaced)
+        earlier = {
+            urls.join(publisher.folder, str(e["url"])) for e in listed_entries(self._replaced)
+        }
+        number = self._start_shard + len(self.shards)
+        while str(path := self._folder / (self._pattern % number)) in earlier:
+            path.unlink(missing_ok=True)
+            number += 1
+
+
+def _split_pattern(pattern: str) -> tuple[Path, str]:
+    shown = urls.redact(pattern)
+    if not urls.is_local(pattern):
+        raise ValueError(f"{shown} is not a local path. Write shards locally, and upload them.")
+    folder, name = os.path.split(urls.absolute(pattern))
+    if len(_NUMBER.findall(name)) != 1 or name.replace("%%", "").count("%") != 1:
+        raise ValueError(f'The file name in {shown} needs one number, as in "train-%06d.tar".')
+    if urls.is_named_like_tar(name) and not name.lower().endswith(".tar"):
+        raise ValueError(
+            f'{shown} names compressed shards, which cannot be read at random. End it in ".tar", '
+            'and compress single fields instead, as in "json.gz".'
+        )
+    return Path(folder), name
