@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from wids.sampling.samplers import ShardedSampler as ShardedSampler
     from wids.tar.reader import MMIndexedTar as MMIndexedTar
     from wids.tools.create import create_descriptor as create_descriptor
+    from wids.tools.pack import pack as pack
+    from wids.tools.preview import preview as preview
+    from wids.tools.summary import summarize as summarize
+    from wids.tools.update import update_descriptor as update_descriptor
+    from wids.tools.verify import verify as verify
     from wids.tools.writer import ShardWriter as ShardWriter
 
 # Names load on first use, so that `import wids` does not import torch.
@@ -40,7 +45,12 @@ _HOMES = {
     "WidsError": "errors",
     "create_descriptor": "tools.create",
     "decode": "dataset.transforms",
+    "pack": "tools.pack",
+    "preview": "tools.preview",
+    "summarize": "tools.summary",
     "to_tuple": "dataset.transforms",
+    "update_descriptor": "tools.update",
+    "verify": "tools.verify",
 }
 
 __all__ = list(_HOMES)

@@ -123,6 +123,12 @@ class Samples:
             f"{self.total_length} samples in {len(self._catalog)} shards>"
         )
 
+    def _repr_html_(self) -> str:
+        from wids.dataset import page
+
+        first = np.arange(min(self.total_length, page.NOTEBOOK_SAMPLES))
+        return page.for_notebook(self, first, self.total_length)
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_reader": self._current_reader()}
 

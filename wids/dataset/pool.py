@@ -104,6 +104,13 @@ class Pool:
         self._check(numbers)
         return self._find(numbers, self.planner, for_reading=False)
 
+    def is_at_hand(self, number: int) -> bool:
+        """Whether a look at this shard should take no download of all of it."""
+        ref = self.catalog[number]
+        by_range = ref.index and self.remote != "download" and self.rules.rename is None
+        is_here = self.store.local_path(ref.url) or self.store.cache.shard_folder(ref.url).files()
+        return bool(by_range or is_here)
+
     def _spend(self, since: float) -> None:
         """Charge the time since then to checking, and put off the next check accordingly."""
         now = monotonic()

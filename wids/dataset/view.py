@@ -46,6 +46,11 @@ class View:
     def __repr__(self) -> str:
         return f"<{len(self)} samples of {self.dataset!r}>"
 
+    def _repr_html_(self) -> str:
+        from wids.dataset import page
+
+        return page.for_notebook(self.dataset, self.indices[: page.NOTEBOOK_SAMPLES], len(self))
+
     def index_of(self, key: str) -> int:
         """The first place in this view of its one sample with this key."""
         queries = self.dataset._queries

@@ -26,7 +26,7 @@ from wids.tools import links
 from wids.tools.parallel import each_shard
 from wids.tools.survey import survey
 
-logger = logging.getLogger("wids")
+logger = logging.getLogger("wids.tools")
 
 MEASURED = ("nsamples", "filesize", "md5sum", "index")
 """The keys of an entry that come from reading its shard."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from wids.catalog.catalog import Name
+from wids.errors import ShardError
 from wids.files import atomic_write
 from wids.index.rules import Rules
 from wids.storage import urls
@@ -23,7 +24,7 @@ from wids.tools.publish import Publisher, listed_entries
 from wids.tools.records import Recorder
 from wids.tools.survey import survey
 
-_NUMBER = re.compile(r"%0?\d*d")
+SHARD_NUMBER = re.compile(r"%0?\d*d")
 
 
 class ShardWriter:
@@ -62,6 +63,7 @@ class ShardWriter:
         self._draft = ExitStack()
         self._count = self._size = 0
         self._closed = False
+        self._failure = ""
         self._replaced: dict[str, Any] = {}
 
         self.shards: list[Path] = []
@@ -71,11 +73,12 @@ class ShardWriter:
         self.descriptor = None if descriptor is None else self._folder / descriptor
         self._check_free(self._next_path(), "Choose another pattern")
         if self.descriptor is not None:
-            self._check_free(self.descriptor, 'Name another, as in descriptor="val.json"')
+            self._check_free(self.descriptor, "Name another with --descriptor (descriptor=)")
 
     def write(self, sample: Mapping[str, Any]) -> None:
         """Add a sample. One that is refused with a `SampleError` leaves the writer as it was."""
         if self._closed:
+            self._check_not_failed()
             raise ValueError("This ShardWriter is closed.")
         record = self._recorder.record(sample)
         try:
@@ -94,6 +97,7 @@ class ShardWriter:
     def close(self) -> None:
         """Finish the last shard, and write the descriptor. With no samples, nothing is written."""
         if self._closed:
+            self._check_not_failed()
             return
         try:
             self._finish_shard()
@@ -111,7 +115,7 @@ class ShardWriter:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None:
             self.close()
-        else:
+        elif not self._closed:
             self._abandon(error)
 
     def __del__(self) -> None:
@@ -128,7 +132,16 @@ class ShardWriter:
     def _check_free(self, path: Path, remedy: str) -> None:
         if not self._overwrite and os.path.lexists(path):
             raise FileExistsError(
-                f"{urls.redact(str(path))} exists. {remedy}, or replace it with overwrite=True."
+                f"{urls.redact(str(path))} exists. {remedy}, or replace it with --force "
+                "(overwrite=True)."
+            )
+
+    def _check_not_failed(self) -> None:
+        """A loop that skips whatever fails must not take a full disk for one bad sample."""
+        if self._failure:
+            raise ShardError(
+                f"{urls.redact(str(self._next_path()))} was given up after {self._failure}, and "
+                "its samples are lost. Write them again with a new ShardWriter."
             )
 
     def _start(self) -> BinaryIO:
@@ -153,16 +166,15 @@ class ShardWriter:
             survey(ShardRef(str(path)), store=self._store, rules=Rules(), md5=True)
 
     def _abandon(self, error: BaseException) -> None:
-        self._file, self._closed = None, True
+        self._file, self._closed, self._failure = None, True, repr(error)
         self._draft.__exit__(type(error), error, error.__traceback__)
 
     def _remove_leftovers(self, descriptor: Path) -> None:
         """Delete the last shards of a longer run that this one replaced. Globs would match them."""
         publisher = Publisher(str(descriptor), self._store)
         publisher.remove_unused_indexes(self._replaced)
-        earlier = {
-            urls.join(publisher.folder, str(e["url"])) for e in listed_entries(self._replaced)
-        }
+        names = (str(entry["url"]) for entry in listed_entries(self._replaced))
+        earlier = {urls.join(publisher.folder, name) for name in names}
         number = self._start_shard + len(self.shards)
         while str(path := self._folder / (self._pattern % number)) in earlier:
             path.unlink(missing_ok=True)
@@ -174,7 +186,7 @@ def _split_pattern(pattern: str) -> tuple[Path, str]:
     if not urls.is_local(pattern):
         raise ValueError(f"{shown} is not a local path. Write shards locally, and upload them.")
     folder, name = os.path.split(urls.absolute(pattern))
-    if len(_NUMBER.findall(name)) != 1 or name.replace("%%", "").count("%") != 1:
+    if len(SHARD_NUMBER.findall(name)) != 1 or name.replace("%%", "").count("%") != 1:
         raise ValueError(f'The file name in {shown} needs one number, as in "train-%06d.tar".')
     if urls.is_named_like_tar(name) and not name.lower().endswith(".tar"):
         raise ValueError(

@@ -1,0 +1,95 @@
+"""The arguments and options that several commands share."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def as_shards(sources: Sequence[str]) -> Any:
+    """What the names on a command line mean to `ShardListDataset`. "-" reads them from stdin."""
+    names = []
+    for source in sources:
+        lines = os.fsdecode(sys.stdin.buffer.read()).splitlines() if source == "-" else [source]
+        names += [line for line in lines if line]
+    if len(names) == 1:
+        return names[0]
+    if names and all(name.partition("?")[0].lower().endswith(".json") for name in names):
+        return {"datasets": [{"source_url": name} for name in names]}
+    return names
+
+
+def _parse_storage_options(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> Any:
+    try:
+        value = json.loads(text or "{}")
+    except json.JSONDecodeError:
+        value = None
+    if not isinstance(value, dict):
+        # The text may hold a secret, so it is not shown.
+        raise click.BadParameter("""expected a JSON object, such as '{"anon": true}'.""")
+    return value
+
+
+def parse_size(text: str) -> int:
+    import humanfriendly
+
+    try:
+        return int(float(text))
+    except (ValueError, OverflowError):
+        try:
+            return int(humanfriendly.parse_size(text))
+        except humanfriendly.InvalidSize:
+            raise ValueError(f"{text!r} is no size. Give one such as 500MB.") from None
+
+
+def _combined(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user set, so that the functions' own defaults apply to the rest."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+cache_dir = click.option("--cache-dir", metavar="DIR", help="The cache's folder [env: WIDS_CACHE].")
+force = click.option("-f", "--force", "overwrite", is_flag=True, help="Replace what is there.")
+key_dot = click.option(
+    "--key-dot",
+    type=click.Choice(["first", "last"]),
+    help="The dot in a file name that ends its key [default: first].",
+)
+base = click.option("-b", "--base", metavar="URL", help="Look for relative shard names here.")
+reading = _combined(
+    click.option(
+        "--duplicates",
+        type=click.Choice(["error", "first", "last", "split"]),
+        help="What a name that repeats in a shard means [default: error].",
+    ),
+    key_dot,
+    click.option(
+        "--storage-options",
+        metavar="JSON",
+        callback=_parse_storage_options,
+        help="Options for fsspec, such as credentials.",
+    ),
+    cache_dir,
+)
+whole_pass = _combined(
+    click.option("--md5/--no-md5", default=True, help="Without checksums, only headers are read."),
+    click.option(
+        "-j", "--jobs", type=click.IntRange(min=1), help="Processes [default: one for each core]."
+    ),
+)
