@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from helpers import missing
 
 NGINX_CONFIG = """
-daemon off; master_process off; pid nginx.pid; error_log stderr;
+daemon off; master_process off; pid nginx.pid; error_log stderr; {user}
 events {{}}
 http {{
   access_log off;
@@ -60,7 +60,8 @@ def nginx(folder):
     """Serve `folder/www`, and the same without ranges under /norange/."""
     port = _free_port()
     (folder / "www").mkdir()
-    (folder / "nginx.conf").write_text(NGINX_CONFIG.format(port=port))
+    user = "user root root;" if os.geteuid() == 0 else ""
+    (folder / "nginx.conf").write_text(NGINX_CONFIG.format(port=port, user=user))
     return _running([_program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"], port)
 
 

@@ -1,8 +1,8 @@
 """Local files: mapping them, noticing that they changed, and publishing them atomically."""
 
 import ctypes
-import hashlib
 import errno
+import hashlib
 import mmap
 import os
 import stat

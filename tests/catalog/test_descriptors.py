@@ -121,6 +121,7 @@ def test_size_has_a_limit(tmp_path):
         (b'[{"url": "a.tar"} {"url": "b.tar"}]', "line 1, column 19: Expecting ','"),
         (b"<html>Log in</html>", "not JSON: it begins '<html>"),
         (b"", "not JSON"),
+        (b"\x1d[", "line 1, column 1"),
         (b'["caf\xe9.tar"]', "byte 5.*Save it as UTF-8"),
         (b"[" * 100_000, "no descriptor|line 1"),
         (7, "holds a int"),

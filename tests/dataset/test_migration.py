@@ -37,7 +37,10 @@ def test_samples_are_equal_in_order_keys_and_values(tmp_path):
         f"""
         import pickle, sys, wids
         assert wids.__version__ == "0.1.11"
-        datasets = [wids.ShardListDataset("{descriptor}", localname=str, transformations=t) for t in {choices}]
+        datasets = [
+            wids.ShardListDataset("{descriptor}", localname=str, transformations=choice)
+            for choice in {choices}
+        ]
         pickle.dump([[ds[i] for i in range(len(ds))] for ds in datasets], open("old.pkl", "wb"))
         """,
         env=os.environ | {"PYTHONPATH": str(old)},

@@ -100,7 +100,7 @@ def test_no_index_serves_another_choice(tmp_path):
         assert grouped(path, duplicates="first") == [("a", {".1.x": b"0", ".2.x": b"1"})]
         assert grouped(path, duplicates="last") == [("a", {".1.x": b"2", ".2.x": b"1"})]
         assert len(grouped(path, key_dot="last")) == 3
-        for prefix in "pq":  # one function, and only its closure differs
+        for prefix in "pq":  # one function, and only its state differs
             assert (
                 grouped(path, duplicates="last", rename=lambda n: prefix + n)[0][0] == prefix + "a"
             )

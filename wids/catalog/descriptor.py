@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ from wids import limits
 from wids.catalog.entries import Entries, split_by_dataset
 from wids.catalog.place import Place
 from wids.errors import DescriptorError
+from wids.files import open_regular
 from wids.index.rules import CHOICES
 from wids.storage import urls
 from wids.storage.store import Store
@@ -37,13 +39,12 @@ def read_descriptor(url: str, store: Store) -> Any:
         data = store.remote.read_whole(url, limits.MAX_DESCRIPTOR_BYTES)
     else:
         try:
-            with open(path, "rb") as file:
+            with open_regular(path) as file:
                 _check_size(os.fstat(file.fileno()).st_size, urls.redact(url))
                 data = file.read()
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", error)
+        except OSError as error:
             raise DescriptorError(
-                f"{urls.redact(url)} cannot be opened: {reason}. Check the path."
+                f"{urls.redact(url)} cannot be opened: {error.strerror}. Check the path."
             ) from error
     return parse_descriptor(data, urls.redact(url))
 
@@ -53,10 +54,10 @@ def parse_descriptor(data: bytes | str, label: str) -> Any:
     try:
         return json.loads(data.removeprefix("\ufeff") if isinstance(data, str) else data)
     except json.JSONDecodeError as error:
-        before = error.doc[: error.pos + 1].rstrip()
+        before = error.doc[max(0, error.pos - 200) : error.pos + 1]
         if not error.doc.lstrip().startswith(("{", "[")):
             cause = f"it is not JSON: it begins {urls.scrub(error.doc[:80])!r}"
-        elif "comma" in error.msg or (before[-1] in "]}" and before[:-1].rstrip().endswith(",")):
+        elif "trailing comma" in error.msg or re.search(r",\s*[]}]\Z", before):
             cause = "JSON allows no comma before a closing bracket"
         else:
             cause = f"{error.msg}, found {error.doc[error.pos : error.pos + 12]!r}"
@@ -134,6 +135,7 @@ class _Walk:
     def _follow(
         self, reference: dict[str, Any], url: str, place: Place, trail: tuple[str, ...]
     ) -> tuple[dict[str, Any], Place, tuple[str, ...]]:
+        spec = as_mapping(read_descriptor(url, self._store), urls.redact(url))
         path = self._store.local_path(url)
         identity = os.path.realpath(path) if path else url
         if identity in trail:
@@ -146,7 +148,6 @@ class _Walk:
                 f'{place.label} has both a "source_url" and shards of its own. Keep one of them.'
             )
         inner = Place.of_file(url)
-        spec = as_mapping(read_descriptor(url, self._store), inner.label)
         self._check(spec, inner, len(trail), linked=True)
         if base := _text(reference, "base", place):
             inner = replace(inner, base=place.resolve(base), base_is_fixed=True)

@@ -80,7 +80,7 @@ class _Transfer:
         with self.origin.open(draft.size, self.resumable) as body:
             self.resumable = body.version
             if body.version.size is not None:
-                self.ref.check_size(body.version.size)
+                self.ref.check_size(body.version.size, DamagedShardError)
             if not body.offset:
                 draft.rewind()
                 self.md5 = hashlib.md5(usedforsecurity=False)
@@ -99,10 +99,7 @@ class _Transfer:
 
     def _check(self, version: Version) -> None:
         shard, ref, size = self.origin.label, self.ref, self.draft.size
-        if ref.filesize not in (None, size):
-            raise DamagedError(
-                f"{shard}: {size} bytes came, but the descriptor says {ref.filesize}. {ref.REPAIR}"
-            )
+        ref.check_size(size, DamagedShardError)
         if ref.md5sum and self.md5.hexdigest() != ref.md5sum:
             raise DamagedError(
                 f"{shard} has md5sum {self.md5.hexdigest()}, but the descriptor says {ref.md5sum}. "

@@ -6,6 +6,7 @@ hide the status: they pass off a whole file as a range, and a 500 as a missing f
 
 import asyncio
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -94,7 +95,7 @@ class HttpOrigin(Origin):
                 get_loop().call_soon_threadsafe(response.release)
 
     def _chunks(self, response: aiohttp.ClientResponse) -> Iterator[bytes]:
-        while chunk := run(response.content.readany()):
+        while chunk := run(_read_some(response)):
             self.counts["bytes"] += len(chunk)
             yield chunk
 
@@ -143,6 +144,23 @@ class HttpOrigin(Origin):
             raise PassingError(self.describe(error)) from None
 
 
+async def _read_some(response: aiohttp.ClientResponse) -> bytes:
+    """Gather a megabyte or a moment's worth, since each trip to the loop has a cost."""
+    parts: list[bytes] = []
+    size, deadline = 0, time.monotonic() + 0.1
+    while not parts or (size < 1 << 20 and time.monotonic() < deadline):
+        try:
+            parts.append(await response.content.readany())
+        except (aiohttp.ClientError, asyncio.TimeoutError):
+            if not parts:
+                raise
+            break  # keep what came: the stream raises again at the next read
+        if not parts[-1]:
+            break
+        size += len(parts[-1])
+    return b"".join(parts)
+
+
 def _verbatim(url: str) -> URL:
     """Quote only what cannot be sent, since requoting breaks signatures."""
     start = urls.root(url) if "://" in url.partition("?")[0] else ""
@@ -182,7 +200,6 @@ def _file_system(options: dict[str, Any]) -> HTTPFileSystem:
                 sock_connect=stall_seconds(), sock_read=stall_seconds()
             ),
             "trust_env": True,
-            "read_bufsize": 1 << 20,
             **options.get("client_kwargs", {}),
             "auto_decompress": False,
             "raise_for_status": False,

@@ -29,9 +29,9 @@ class ShardRef:
         """The URL as messages show it."""
         return urls.redact(self.url)
 
-    def check_size(self, found: int) -> None:
+    def check_size(self, found: int, error: type[ShardError] = ShardError) -> None:
         if self.filesize not in (None, found):
-            raise ShardError(
+            raise error(
                 f"{self.label} has {found} bytes, but its filesize is given as {self.filesize}. "
                 f"It may be cut. {self.REPAIR}"
             )

@@ -6,6 +6,7 @@ import numpy as np
 
 from wids import limits
 from wids.errors import ShardError, printable
+from wids.files import open_regular
 from wids.tar import bulk, chain
 from wids.tar import header as tar
 from wids.tar.compression import compression_of
@@ -24,11 +25,10 @@ _SWEEP_BELOW_BYTES_PER_HEADER = 8192
 def open_shard(path: str) -> BinaryIO:
     """Open a local shard, or raise a `ShardError` that says why not."""
     try:
-        return open(path, "rb", buffering=0)
-    except (OSError, ValueError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error
+        return open_regular(path)
+    except OSError as error:
         raise ShardError(
-            f"{printable(path)} cannot be opened: {reason}. Check the path and its permissions."
+            f"{printable(path)} cannot be opened: {error.strerror}. Check the path."
         ) from error
 
 

@@ -1,0 +1,212 @@
+"""The shard cache, shared by processes that may die."""
+
+import multiprocessing
+import os
+import random
+import shutil
+import sys
+import time
+import warnings
+from contextlib import suppress
+
+import pytest
+from helpers import cached_shards, text_of, wait_until, write_shards, write_tar
+from servers import FaultyServer
+
+from wids import ShardListDataset, create_descriptor
+from wids.storage.cache import Cache
+
+fork = multiprocessing.get_context("fork")
+
+
+def dataset(server, **options):
+    return ShardListDataset(f"{server.url}/d.json", **{"remote": "download", **options})
+
+
+def held_bytes(cache):
+    """What shards take up, seen at one moment: nothing is reserved or renamed without this lock."""
+    with Cache(cache, None).lock("room"):
+        sizes = []
+        for path in cached_shards(cache):
+            with suppress(FileNotFoundError):
+                sizes.append(path.stat().st_size)
+        return sum(sizes)
+
+
+def test_equal_file_names_never_collide(tmp_path):
+    for name in "ab":
+        write_tar(tmp_path / name / "0.tar", [("k.txt", name.encode())])
+    with FaultyServer(tmp_path) as server:
+        ds = ShardListDataset(server.url + "/{a,b}/0.tar", cache_dir=tmp_path / "cache")
+        assert (ds.column("txt"), ds.cache_dir) == (["a", "b"], str(tmp_path / "cache"))
+    assert len(cached_shards(tmp_path / "cache")) == 2
+
+
+def read_all(url):
+    return ShardListDataset(url, remote="download").column("cls")
+
+
+def test_one_download_however_many_ask(served):
+    with FaultyServer(served, latency=0.2) as server, fork.Pool(6) as pool:
+        assert pool.map(read_all, [f"{server.url}/d.json"] * 6) == [list(range(200))] * 6
+        assert len(server.shard_requests()) == 4
+
+
+def test_reading_a_finished_shard_takes_no_lock(server, monkeypatch):
+    dataset(server)[0]
+    monkeypatch.delattr(Cache, "lock")
+    assert dataset(server)[0][".cls"] == 0
+
+
+def test_the_least_recently_used_goes_first(server, shard_bytes, cache):
+    for index in (0, 50, 0, 100, 0):
+        dataset(server, cache_size=f"{2.5 * shard_bytes / 1e6}MB")[index]
+        time.sleep(0.02)  # a tick of the file system's clock
+    assert (len(server.downloads()), len(cached_shards(cache))) == (3, 2)
+
+
+def test_the_limit_holds_and_evicted_files_are_let_go(tmp_path, cache):
+    write_shards(tmp_path, [5] * 15, size=20_000)
+    create_descriptor(tmp_path, tmp_path / "d.json")
+    with FaultyServer(tmp_path) as server:
+        ds = dataset(server, cache_size=400_000)
+        for index in range(75):
+            assert ds[index][".cls"] == index and held_bytes(cache) <= 400_000
+    assert (len(cached_shards(cache)), ds.get_stats().evictions) == (3, 12)
+    if sys.platform == "linux":
+        with open("/proc/self/maps") as maps:
+            assert sum(str(cache) in line and ".tar" in line for line in maps) <= 3 + 2
+
+
+def test_by_default_a_tenth_of_the_disk_stays_free(server, shard_bytes, cache, monkeypatch):
+    def disk_usage(path):
+        used = sum(path.stat().st_size for path in cache.glob("*/shards/*/*.tar"))
+        return shutil._ntuple_diskusage(10 * shard_bytes, 0, 3.5 * shard_bytes - used)
+
+    monkeypatch.delenv("WIDS_CACHE_SIZE")
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    assert len(list(dataset(server))) == 200 and len(cached_shards(cache)) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the cache")
+@pytest.mark.parametrize("cache_size", [0, 1_500_000])
+def test_nothing_of_the_users_is_touched(server, served, cache_size):
+    folder = served / "wids-v1" / "shards" / ("0" * 32)
+    write_tar(folder / "mine.tar", [("a.txt", b"")])
+    before = {path: path.read_bytes() for path in served.rglob("*") if path.is_file()}
+    assert len(list(dataset(server, cache_dir=served, cache_size=cache_size))) == 200
+    Cache(served, None).clear()
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_a_slow_reader_survives_a_one_shard_cache(server, shard_bytes):
+    slow, fast = (dataset(server, cache_size=1.5 * shard_bytes) for _ in range(2))
+    assert (slow[0][".cls"], fast[199][".cls"], slow[1][".cls"]) == (0, 199, 1)
+    assert len(server.downloads()) == 2  # it kept its map
+    slow.close()
+    assert slow[2][".cls"] == 2
+
+
+def test_a_window_wider_than_the_cache_gets_the_size_that_it_needs(server, shard_bytes):
+    ds = dataset(server, cache_size=1.5 * shard_bytes)
+    with pytest.warns(UserWarning, match=r"over and over.*cache_size of at least 4\.\d+ MB"):
+        assert [ds[i][".cls"] for i in [0, 50, 100, 150] * 3] == [0, 50, 100, 150] * 3
+
+
+def test_keep_exempts_downloads_from_eviction(server, shard_bytes, cache):
+    dataset(server, keep=True)[0]
+    list(dataset(server, cache_size=2.5 * shard_bytes))
+    assert (dataset(server)[0][".cls"], len(server.downloads()), len(cached_shards(cache))) == (
+        0,
+        4,
+        2,
+    )
+
+
+def test_localname_is_asked_first(server, served, tmp_path, cache):
+    shutil.copy(served / "shard-001.tar", tmp_path)
+    ds = dataset(server, localname=lambda url: tmp_path / url.rpartition("/")[2])
+    assert [ds[i]["__shard__"] for i in (0, 50)] == [
+        f"{server.url}/shard-00{n}.tar" for n in (0, 1)
+    ]
+    assert (server.downloads(), len(cached_shards(cache))) == (["/shard-000.tar"], 1)
+
+
+def test_a_copy_that_something_wrote_to_is_fetched_again(server, cache):
+    dataset(server)[0]
+    with open(cached_shards(cache)[0], "r+b") as file:
+        file.seek(5000)
+        file.write(b"damage")
+    assert dataset(server)[0][".txt"] == text_of(0, 20_000)
+
+
+def test_a_killed_download_neither_blocks_nor_leaks(server, shard_bytes, cache):
+    server.faults = ["stall"]
+    victim = fork.Process(target=lambda: dataset(server)[0])
+    victim.start()
+    wait_until(lambda: held_bytes(cache) == shard_bytes)  # in flight, and counted in full
+    victim.kill()
+    victim.join()
+    ds = dataset(server, cache_size=1.5 * shard_bytes)
+    assert (ds[50][".cls"], held_bytes(cache)) == (50, shard_bytes)
+    assert (ds[0][".cls"], held_bytes(cache)) == (0, shard_bytes)
+
+
+def soak_reader(url, limit, seed, reads):
+    warnings.simplefilter("ignore")
+    rng = random.Random(seed)
+    ds = ShardListDataset(url, cache_size=limit, remote=["auto", "download"][seed % 2])
+    for _ in range(25):
+        first = rng.randrange(140)
+        if rng.random() < 0.3:
+            ds.prefetch(range(first, first + 20))
+        indices = rng.choices(range(first, first + 20), k=6)
+        found = [(sample[".cls"], sample[".txt"]) for sample in ds.__getitems__(indices)]
+        if found != [(index, text_of(index, 20_000)) for index in indices]:
+            os._exit(99)
+        reads[seed % 8] += len(indices)
+
+
+def test_soak(tmp_path, cache):
+    """Eight readers, a cache a quarter of the data, random faults, and random kills."""
+    write_shards(tmp_path, [10] * 16, size=20_000)
+    create_descriptor(tmp_path, tmp_path / "d.json")
+    limit = sum(path.stat().st_size for path in tmp_path.glob("*.tar")) // 4
+    rng, reads = random.Random(0), fork.RawArray("q", 8)
+    struck = {}
+
+    def fault(request):
+        # Damage three times running is rightly reported, so each thing is spared after a fault.
+        thing = request.path, request.range
+        if time.monotonic() > struck.get(thing, 0) + 5 and rng.random() < 0.2:
+            struck[thing] = time.monotonic()
+            return rng.choice(["cut", "reset", 429, 503] + ["flip"] * request.path.endswith(".tar"))
+        return None
+
+    with FaultyServer(tmp_path) as server:
+        server.fault = fault
+
+        def start(seed):
+            process = fork.Process(
+                target=soak_reader, args=(f"{server.url}/d.json", limit, seed, reads)
+            )
+            process.start()
+            return process
+
+        readers = [start(seed) for seed in range(8)]
+        try:
+            for kill in range(24):
+                time.sleep(rng.uniform(0, 0.2))
+                assert held_bytes(cache) <= limit
+                readers[kill % 8].kill()
+                readers[kill % 8].join()
+                assert readers[kill % 8].exitcode in (0, -9)
+                readers[kill % 8] = start(8 + kill)
+            wait_until(lambda: held_bytes(cache) > limit or not any(r.is_alive() for r in readers))
+        finally:
+            for reader in readers:
+                reader.kill()
+        assert [reader.exitcode for reader in readers] == [0] * 8 and sum(reads) >= 8 * 150
+    assert held_bytes(cache) <= limit
+    Cache(cache, None).sweep_drafts()
+    assert not list(cache.glob("*/drafts/[!.]*"))

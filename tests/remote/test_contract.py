@@ -1,0 +1,204 @@
+"""What every kind of origin must do: nginx, MinIO, a failing HTTP server, and a plain back end."""
+
+import gc
+import gzip
+import itertools
+import os
+import pickle
+import random
+import shutil
+import time
+import uuid
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+import fsspec
+import pytest
+import real_servers
+from helpers import cached_shards, finish_prefetching, missing, text_of, write_shards, write_tar
+from servers import FaultyServer
+
+from wids import DownloadError, ShardError, ShardListDataset, create_descriptor
+
+
+@dataclass
+class Site:
+    """A local folder, and the URL under which it appears once it is published."""
+
+    folder: Path
+    url: str
+    options: dict = field(default_factory=dict)
+    copies_to: object = None
+
+    def publish(self):
+        for path in self.folder.rglob("*") if self.copies_to else ():
+            if path.is_file():
+                self.copies_to.pipe_file(
+                    f"{self.url}/{path.relative_to(self.folder)}", path.read_bytes()
+                )
+
+    def open(self, shards="d.json", **options):
+        shards = f"{self.url}/{shards}" if isinstance(shards, str) else shards
+        return ShardListDataset(shards, storage_options=self.options, **options)
+
+
+@pytest.fixture(scope="module")
+def nginx(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nginx")
+    with real_servers.nginx(folder) as url:
+        yield url, folder / "www"
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    if not find_spec("s3fs"):
+        missing("install wids[s3]")
+    with real_servers.minio(tmp_path_factory.mktemp("minio")) as url:
+        options = {"endpoint_url": url, "key": "testkey", "secret": "testsecret"}
+        fsspec.filesystem("s3", skip_instance_cache=True, **options).mkdir("bucket")
+        yield options
+
+
+def fail_each_path_once():
+    faults, seen = itertools.cycle([503, "cut", "reset", 429]), set()
+
+    def fault(request):
+        first = request.path not in seen
+        seen.add(request.path)
+        return next(faults) if first else None
+
+    return fault
+
+
+@pytest.fixture(params=["nginx", "minio", "faulty", "memory"])
+def site(request, tmp_path):
+    name = uuid.uuid4().hex
+    if request.param == "nginx":
+        url, root = request.getfixturevalue("nginx")
+        site = Site(root / name, f"{url}/{name}")
+    elif request.param == "minio":
+        options = request.getfixturevalue("s3")
+        site = Site(tmp_path, f"s3://bucket/{name}", options, fsspec.filesystem("s3", **options))
+    elif request.param == "memory":
+        site = Site(tmp_path, f"memory://{name}", {}, fsspec.filesystem("memory"))
+    else:
+        server = FaultyServer(tmp_path).__enter__()
+        request.addfinalizer(server.__exit__)
+        server.fault = fail_each_path_once()
+        site = Site(tmp_path, server.url)
+    write_shards(site.folder, [20, 20, 20], size=30_000)
+    create_descriptor(site.folder, site.folder / "d.json")
+    site.publish()
+    return site
+
+
+def assert_right(samples, indices):
+    assert [(s[".cls"], s[".txt"]) for s in samples] == [(i, text_of(i, 30_000)) for i in indices]
+
+
+@pytest.mark.parametrize("remote", ["auto", "download", "range"])
+def test_every_mode_gives_every_sample(site, remote, cache):
+    ds = site.open(remote=remote)
+    order = random.Random(0).sample(range(60), 60)
+    assert_right(ds.__getitems__(order[:30]) + [ds[i] for i in order[30:]], order)
+    assert_right(pickle.loads(pickle.dumps(ds)), range(60))
+    assert ds[-1]["__shard__"] == f"{site.url}/shard-002.tar"
+    assert_right([ds["s000041"]], [41])
+    finish_prefetching()
+    assert (len(cached_shards(cache)) == 0) == (remote == "range")
+
+
+def test_a_range_read_moves_little(site):
+    ds = site.open()
+    assert_right([ds[7]], [7])
+    assert ds.column("cls") == ds.having("txt") == list(range(60))
+    assert ds.get_stats().bytes < 100_000 + 60 * 600
+
+
+@pytest.mark.parametrize("pattern", ["*.tar", "", "shard-{000..002}.tar"])
+def test_patterns_and_folders_without_counts(site, pattern):
+    assert_right(site.open(pattern), range(60))
+
+
+def test_a_warm_cache_moves_no_shard(site):
+    for shards in ("d.json", [f"{site.url}/shard-000.tar"]):
+        site.open(shards, remote="download")[0]
+        again = site.open(shards, remote="download")
+        assert (again[0][".cls"], again.get_stats().downloads) == (0, 0)
+
+
+def test_a_changed_shard_is_fetched_again(site, cache):
+    for round in range(2):
+        path = write_tar(site.folder / "x.tar", [("a.cls", b"%d" % round)])
+        os.utime(path, (time.time() + 10 * round,) * 2)  # nginx dates by the second
+        site.publish()
+        assert site.open("x.tar")[0][".cls"] == round
+    assert len(cached_shards(cache)) == 1
+
+
+def test_a_shard_that_changed_under_its_index_gives_no_wrong_bytes(site):
+    shutil.copy(site.folder / "shard-001.tar", site.folder / "shard-000.tar")
+    site.publish()
+    with pytest.raises(ShardError, match=r"shard-000\.tar does not match its index"):
+        site.open(remote="range")[3]
+    with pytest.raises(DownloadError, match="md5sum"):
+        site.open()[3]
+
+
+def test_a_missing_shard_is_reported_and_leaves_nothing(site, cache):
+    with pytest.raises(DownloadError, match=r"nope\.tar.*404"):
+        site.open([(f"{site.url}/nope.tar", 1)])[0]
+    assert not cached_shards(cache)
+
+
+def test_odd_file_names_compression_and_empty_members(site):
+    write_tar(site.folder / "odd" / "a b[1]#é+.tar", [("a.txt", b""), ("b.txt", b"b")])
+    (site.folder / "odd" / "z.tgz").write_bytes(
+        gzip.compress((site.folder / "shard-000.tar").read_bytes())
+    )
+    create_descriptor(site.folder / "odd", site.folder / "odd" / "d.json")
+    site.publish()
+    for remote in ("auto", "download"):
+        assert site.open("odd/d.json", remote=remote).column("txt")[:3] == [
+            "",
+            "b",
+            text_of(0, 30_000),
+        ]
+
+
+@pytest.mark.parametrize("remote", ["download", "range"])
+def test_forked_workers_after_the_parent_has_read(site, remote):
+    data = pytest.importorskip("torch").utils.data
+    ds = site.open(remote=remote).add_transform(collect_then_pass)
+    assert ds[0][".cls"] == 0
+    batches = data.DataLoader(ds, 15, num_workers=2, multiprocessing_context="fork")
+    assert [label for batch in batches for label in batch[".cls"].tolist()] == list(range(60))
+    assert site.open(remote="range", cache_dir=site.folder / "other")[59][".cls"] == 59
+
+
+def collect_then_pass(sample):
+    if sample["__index__"] == 15:
+        gc.collect()  # would finalise an inherited session, which stalls the parent
+    return sample
+
+
+def test_nginx_without_ranges(nginx):
+    url, root = nginx
+    write_shards(root / "plain", [20], size=30_000)
+    create_descriptor(root / "plain", root / "plain" / "d.json")
+    with pytest.raises(DownloadError, match="ignores range requests"):
+        ShardListDataset(f"{url}/norange/plain/d.json", remote="range")[3]
+    assert_right([ShardListDataset(f"{url}/norange/plain/d.json")[3]], [3])
+
+
+def test_s3_signatures(s3, tmp_path):
+    file_system = fsspec.filesystem("s3", **s3)
+    (entry,) = write_shards(tmp_path, [3])
+    file_system.put_file(entry["url"], "bucket/signed/a~b.tar")
+    for _ in range(2):  # the second round checks the cached copy, where HEAD would be refused
+        assert len(ShardListDataset(file_system.sign("bucket/signed/a~b.tar", expiration=999))) == 3
+    with pytest.raises(DownloadError, match=r"403.*credentials") as raised:
+        ShardListDataset("s3://bucket/signed/a~b.tar", storage_options=s3 | {"secret": "hunter2"})
+    assert "hunter2" not in str(raised.value)
+    assert len(ShardListDataset("s3://bucket/signed", storage_options=s3)) == 3
