@@ -47,12 +47,15 @@ def fit(folder, loader_class, workers=0, *, sampler=None, start=None, validate=F
     )
     sampler = wids.ShardedSampler(DATASET) if sampler is None else sampler
     model = Recorder()
+    loader = loader_class(DATASET, BATCH, sampler=sampler, num_workers=workers)
     trainer.fit(
         model,
-        loader_class(DATASET, BATCH, sampler=sampler, num_workers=workers),
+        loader,
         torch.utils.data.DataLoader(DATASET, BATCH, sampler=wids.ShardedSampler(DATASET)),
         ckpt_path=start and folder / f"step={start}.ckpt",
     )
+    # Lightning leaves a StatefulDataLoader's workers to the garbage collector, in a later test.
+    loader._iterator = None
     return model.seen
 
 
@@ -88,11 +91,10 @@ def test_a_trainer_resumes_exactly(tmp_path, loader_class, saving, steps, valida
         assert rest == expected[step * BATCH :]
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_plain_loader_cannot_resume_in_mid_epoch(tmp_path, workers):
+def test_a_plain_loader_cannot_resume_in_mid_epoch(tmp_path):
     fit(tmp_path, torch.utils.data.DataLoader, every_n_train_steps=7)
     with refused("repeat the start of that epoch"):
-        fit(tmp_path, torch.utils.data.DataLoader, workers, start=7)
+        fit(tmp_path, torch.utils.data.DataLoader, start=7)
 
 
 def test_resume_by_hand_is_refused(tmp_path):

@@ -2,11 +2,10 @@
 
 from collections import Counter
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sampling.listing import Listing, chunked, consume, finish, joined, resume, sharded
 
-quick = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 worlds = st.tuples(st.integers(1, 4), st.integers(1, 3))
 tails = st.sampled_from(["pad", "drop", "uneven"])
 
@@ -53,7 +52,6 @@ def assert_tail(passes, due, tail):
         assert lengths == {due.total() // ranks}
 
 
-@quick
 @given(jobs(), worlds, tails)
 def test_an_epoch_is_divided_among_the_ranks(job, world, tail):
     epoch, make = job
@@ -62,7 +60,6 @@ def test_an_epoch_is_divided_among_the_ranks(job, world, tail):
     assert set(joined(passes)) <= epoch.keys()
 
 
-@quick
 @given(jobs(), worlds, st.sampled_from(["pad", "drop"]), st.data())
 def test_the_same_world_resumes_exactly(job, world, tail, data):
     _, make = job
@@ -77,7 +74,6 @@ def test_the_same_world_resumes_exactly(job, world, tail, data):
     assert finish(samplers) == [indices[done:] for indices in whole]
 
 
-@quick
 @given(jobs(), st.lists(worlds, min_size=2, max_size=5), tails, st.data())
 def test_resizes_neither_lose_nor_repeat(job, sizes, tail, data):
     due, make = job

@@ -1,7 +1,5 @@
-import subprocess
-import sys
-
 import pytest
+from helpers import run_python
 from sampling.listing import Listing
 
 import wids
@@ -90,4 +88,4 @@ def test_samplers_work_without_torch():
         "import sys; sys.modules['torch'] = None; import wids;"
         "print(*wids.DistributedChunkedSampler(range(4), num_replicas=2, rank=1, shuffle=False))"
     )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "2 3\n"
+    assert run_python(program).stdout == "2 3\n"
