@@ -7,7 +7,7 @@ import pytest
 from helpers import tar_bytes, write_shards, write_tar
 
 import wids.index.cached
-from wids import ShardListDataset
+from wids import ShardListDataset, create_descriptor
 from wids.index import container
 from wids.index.stored import ShardIndex
 
@@ -63,15 +63,16 @@ def test_any_damage_to_a_stored_file_is_repaired(tmp_path, cache, rename):
             assert path.read_bytes() == sound
 
 
-@pytest.mark.parametrize("section, at", [(1, 0), (1, 4), (1, 8), (1, 12), (2, 7), (2, 12)])
-def test_an_index_whose_checksum_holds_is_still_checked(tmp_path, cache, section, at):
+@pytest.mark.parametrize("section, at", [(1, 0), (1, 4), (1, 8), (1, 12), (2, 7), (2, 12), (2, 39), (3, 0)])
+def test_a_published_index_whose_checksum_holds_is_still_checked(tmp_path, section, at):
     write_shards(tmp_path, [3])
-    ShardListDataset(tmp_path)
-    data = stored_indexes(cache)[0].read_bytes()
-    sections = [bytearray(data[part]) for part in container.unpack(data[:8], data, 6)]
+    create_descriptor(tmp_path, tmp_path / "d.json")
+    data = stored_indexes(tmp_path)[0].read_bytes()
+    ShardIndex(data).check_foreign()
+    sections = [bytearray(data[part]) for part in container.unpack(data[:8], data, 5)]
     sections[section][at] ^= 0x80
     with pytest.raises(container.DamagedIndexError):
-        ShardIndex(container.pack(data[:8], sections))
+        ShardIndex(container.pack(data[:8], sections)).check_foreign()
 
 
 def test_reading_works_with_no_writable_cache(tmp_path):

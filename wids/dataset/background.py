@@ -7,8 +7,6 @@ from collections.abc import Callable
 
 logger = logging.getLogger("wids")
 
-_THREADS = 4
-
 
 class Background:
     """Runs jobs in order on daemon threads, which never hold up exit and end when idle.
@@ -16,7 +14,8 @@ class Background:
     A job's failure is only logged: the read that needs its result will meet it again, and raise.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
         self._jobs: deque[tuple[object, Callable[[], None]]] = deque()
         self._pending: set[object] = set()
         self._lock = threading.Lock()
@@ -29,7 +28,7 @@ class Background:
                 return
             self._pending.add(name)
             self._jobs.append((name, job))
-            if self._running < _THREADS:
+            if self._running < self._threads:
                 threading.Thread(target=self._work, name="wids-prefetch", daemon=True).start()
                 self._running += 1
 

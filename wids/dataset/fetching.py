@@ -28,6 +28,7 @@ logger = logging.getLogger("wids")
 
 _REQUEST_COST_BYTES = 64 << 10
 """What a download moves in the time that one more request costs, among many in flight."""
+_DOWNLOADS_AT_ONCE = 4
 _MAX_INDEXES = 4096
 _QUICK_RETURNS_TO_WARN = 3
 
@@ -35,7 +36,9 @@ _QUICK_RETURNS_TO_WARN = 3
 class Fetcher:
     def __init__(self, catalog: Catalog, store: Store, rules: Rules, mode: str) -> None:
         self._catalog, self._store, self._rules, self._mode = catalog, store, rules, mode
-        self._background = per_process(Background)
+        self._background = per_process(partial(Background, _DOWNLOADS_AT_ONCE))
+        # One thread, so that what was announced first is fetched first.
+        self._planning = per_process(partial(Background, 1))
         self._indexes: dict[int, ShardIndex] = {}
         self._unrangeable: set[int] = set()
         self._clock = 0
@@ -67,7 +70,7 @@ class Fetcher:
         requests, owners = [], []
         for number, shard in shards.items():
             shard.data = pieces = ranges.Pieces(shard, indices[number])
-            made = pieces.requests(self._store.remote.origin(shard.url))
+            made = pieces.requests(self._store.remote.origin(shard.ref.url))
             requests += made
             owners += [number] * len(made)
             self._charge(number, shard, sum(r.end - r.start + _REQUEST_COST_BYTES for r in made))
@@ -95,7 +98,9 @@ class Fetcher:
         # Each holds a file descriptor until the caller has mapped it.
         for start in range(0, len(numbers), 16):
             some = numbers[start : start + 16]
-            results = in_threads(lambda number: self._store.open(refs[number]), some, threads=4)
+            results = in_threads(
+                lambda number: self._store.open(refs[number]), some, _DOWNLOADS_AT_ONCE
+            )
             for number, opened in zip(some, results, strict=True):
                 self._watch_for_thrashing(number, refs[number], opened.stored_bytes, accesses)
                 yield number, opened
@@ -107,9 +112,10 @@ class Fetcher:
                 # A fork that caught another thread importing the back end would leave a lock held.
                 self._store.remote.origin(url)
                 break
-        self._background().submit(object(), partial(self._plan_prefetch, counts, planner))
+        self._planning().submit(object(), partial(self._plan_prefetch, counts, planner))
 
     def close(self) -> None:
+        self._planning().cancel_waiting()
         self._background().cancel_waiting()
         self._indexes.clear()
 
@@ -173,7 +179,7 @@ class Fetcher:
         if index is not None:
             shard = Shard(ref, 0, index, planner, b"", None)
             rows = range(0, index.count, max(1, index.count // 16))
-            read = sum(end - start for row in rows for start, end, _ in shard.members(row))
+            read = sum(end - start for row in rows for start, end in shard.spans(row))
             if reads * (read / len(rows) + _REQUEST_COST_BYTES) < index.about.shard_bytes:
                 return
         self._download_ahead(ref, set())

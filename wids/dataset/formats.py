@@ -68,3 +68,6 @@ DECODERS: dict[str, Convert] = {
     "pth": decode_torch,
     "safetensors": decode_safetensors,
 }
+
+SHORTCUTS: dict[Convert, Convert] = {decode_label: int, decode_json: _parse_strict_json}
+"""Built-ins that give the same value wherever they succeed, without the cost of a Python call."""

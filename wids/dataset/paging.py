@@ -30,8 +30,7 @@ else:
 
 def limit_read_ahead(shard: Shard) -> None:
     """Keep a page fault from reading a hundred pages, where no member is that large."""
-    spans = shard.index.spans
-    small = (spans[:, 1] - spans[:, 0]).max(initial=0) <= _SMALL_MEMBER_BYTES
+    small = shard.index.about.largest_member <= _SMALL_MEMBER_BYTES
     if sys.platform != "win32" and small and isinstance(shard.data, mmap.mmap):
         shard.data.madvise(mmap.MADV_RANDOM)
 
@@ -57,7 +56,7 @@ class Pager:
             shards = [shards[0]] * len(indices)
         wanted: dict[Shard, list[tuple[int, int]]] = {}
         for shard, index in zip(shards, indices, strict=True):
-            wanted.setdefault(shard, []).extend([(a, b) for a, b, _ in shard.members(index)])
+            wanted.setdefault(shard, []).extend(shard.spans(index))
         for shard, spans in wanted.items():
             if isinstance(shard.data, mmap.mmap):
                 for start, end in merge_spans(spans, _GAP_BYTES):

@@ -1,27 +1,39 @@
 """What to do with each member of a sample, worked out once for each shape."""
 
 import io
+import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from wids.dataset.fields import Choices, choose
-from wids.dataset.formats import Convert
-from wids.dataset.transforms import Decoder
-from wids.index.stored import ShardIndex, parse_shape
+from wids.dataset.formats import SHORTCUTS, Convert
+from wids.dataset.transforms import Decoder, FieldError
+from wids.index.stored import SPAN_BYTES, parse_shape
 from wids.tar.entry import expand_sparse
-from wids.tar.members import terminators
 from wids.tar.names import NameCodec
 
-METADATA = ("__key__", "__dataset__", "__index__", "__shard__", "__shardindex__")
-_MAX_REMEMBERED = 1024
+MAX_REMEMBERED = 1024
+"""Plans kept at a time. With dots in its keys, every sample may have a shape of its own."""
 
 
 class Plan(NamedTuple):
-    steps: tuple[tuple[str, Convert, int], ...]
-    """For each field to read: its name, its converter, and the member's place in its sample."""
-    blank: dict[str, Any]
-    """A sample with every key in place. Copying it is faster than growing a dict."""
+    unpack: Callable[..., tuple[Any, ...]]
+    """Reads a record: the start and end of each wanted member, then the padded key."""
+    steps: tuple[tuple[str, Convert, int, int], ...]
+    """For each wanted field: its name, its converter, and where `unpack` puts its start and end."""
+    places: tuple[int, ...]
+    """Each wanted member's place among its sample's members."""
     fields: tuple[str, ...]
-    """All the fields of the shape, read or not."""
+    """All the fields of the shape, wanted or not."""
+    converters: dict[str, Convert]
+    """The full converters, where `steps` has shortcuts."""
+
+    def convert_again(self, field: str, data: bytes) -> Any:
+        """After a step has failed: its value after all, or the error that names the field."""
+        try:
+            return self.converters[field](data)
+        except Exception as error:
+            raise FieldError.decoding(field, error) from error
 
 
 class Planner:
@@ -31,44 +43,34 @@ class Planner:
         self.wanted = wanted
         self.decoder = decoder
         self.codec = codec
-        self._by_table: dict[bytes, Plans] = {}
+        self._plans: dict[tuple[bytes, int], Plan] = {}
 
-    def plans_for(self, index: ShardIndex, shard: str) -> "Plans":
-        table = index.shape_table
-        if (plans := self._by_table.get(table)) is None:
-            if len(self._by_table) >= _MAX_REMEMBERED:
-                self._by_table.clear()
-            plans = self._by_table[table] = Plans(self, table, shard)
-        return plans
+    def plan(self, shape: bytes, key_bytes: int, shard: str) -> Plan:
+        if (plan := self._plans.get((shape, key_bytes))) is None:
+            if len(self._plans) >= MAX_REMEMBERED:
+                self._plans.clear()
+            plan = self._plans[shape, key_bytes] = self._make(shape, key_bytes, shard)
+        return plan
 
-    def plan(self, shape_text: bytes, shard: str) -> Plan:
+    def _make(self, shape_text: bytes, key_bytes: int, shard: str) -> Plan:
         shape = parse_shape(shape_text)
         fields = tuple(self.codec.decode(field.name, shard) for field in shape)
         chosen = self.wanted and {choose(alternatives, fields) for alternatives in self.wanted}
+        wanted = [not chosen or place in chosen for place in range(len(shape))]
+        places = tuple(place for place, is_wanted in enumerate(wanted) if is_wanted)
+        layout = "".join("2q" if is_wanted else f"{SPAN_BYTES}x" for is_wanted in wanted)
+        converters = [(fields[at], self._converter(fields[at], shape[at].sparse)) for at in places]
         steps = tuple(
-            (name, self._converter(name, shape[place].sparse), place)
-            for place, name in enumerate(fields)
-            if not chosen or place in chosen
+            (field, _shortcut(convert), 2 * number, 2 * number + 1)
+            for number, (field, convert) in enumerate(converters)
         )
-        return Plan(steps, dict.fromkeys([*(name for name, _, _ in steps), *METADATA]), fields)
+        unpack = struct.Struct(f"<{layout}{key_bytes}s").unpack_from
+        return Plan(unpack, steps, places, fields, dict(converters))
 
     def _converter(self, field: str, sparse: bool) -> Convert:
         convert = io.BytesIO if self.decoder is None else self.decoder.converter(field)
         return (lambda stored: convert(expand_sparse(stored))) if sparse else convert
 
 
-class Plans(dict[int, Plan]):
-    """A shard's plans by shape number. Made on demand: every sample may have its own shape."""
-
-    def __init__(self, planner: Planner, table: bytes, shard: str) -> None:
-        self._planner = planner
-        self._shard = shard
-        self._table = table
-        self._ends = terminators(table).data
-
-    def __missing__(self, shape: int) -> Plan:
-        if len(self) >= _MAX_REMEMBERED:
-            self.clear()
-        text = self._table[self._ends[shape - 1] + 1 if shape else 0 : self._ends[shape]]
-        plan = self[shape] = self._planner.plan(text, self._shard)
-        return plan
+def _shortcut(convert: Convert) -> Convert:
+    return next((quick for full, quick in SHORTCUTS.items() if full is convert), convert)

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 _CHECK_COST_FACTOR = 50
 """Checking on shards takes at most a fiftieth of the time that passes."""
-_MAX_CREDIT_SECONDS = 0.5
+_MAX_CREDIT_SECONDS = 0.05
 _MAX_ORPHANS = 2
 _MAX_PAGE_TABLE_GROWTH = 256 << 20
 
@@ -44,6 +45,8 @@ class Pool:
         self.planner = Planner(None, None, rules.codec)
         self.open: dict[int, Shard] = {}
         """Mapped shards by number, oldest first, all under `planner`."""
+        self._open_under: dict[Planner, dict[int, Shard]] = {}
+        """The same shards as columns read them."""
         self.due = 0.0
         """Until this time, a single read may take its shard straight from `open`."""
         self.accesses = self.misses = 0
@@ -74,18 +77,25 @@ class Pool:
 
     def use(self, planner: Planner) -> None:
         self.planner = planner
+        self._open_under.clear()
         self.open.update({n: shard.under(planner) for n, shard in list(self.open.items())})
 
     def ready(
         self, numbers: Sequence[int], indices: Sequence[int], planner: Planner
     ) -> list[Shard]:
         """For each sample, a shard that reads it by `planner`, its bytes here or on their way."""
-        distinct = dict.fromkeys(numbers)
-        self._check(distinct)
-        found = self._find(distinct, planner, for_reading=True)
-        if ranged := {number: shard for number, shard in found.items() if shard.lease is None}:
-            found |= self._read_ranges(ranged, numbers, indices, planner)
-        shards = [found[number] for number in numbers]
+        self._check(numbers)
+        at_hand = self.open if planner is self.planner else self._open_under.setdefault(planner, {})
+        shards = None
+        with suppress(KeyError):
+            shards = [at_hand[number] for number in numbers]
+        if shards is None:
+            found = self._find(dict.fromkeys(numbers), planner, for_reading=True)
+            if ranged := {number: shard for number, shard in found.items() if shard.lease is None}:
+                found |= self._read_ranges(ranged, numbers, indices, planner)
+            if at_hand is not self.open:
+                at_hand.update({n: shard for n, shard in found.items() if n in self.open})
+            shards = [found[number] for number in numbers]
         self._pager.announce(shards, indices)
         return shards
 
@@ -118,20 +128,25 @@ class Pool:
         # One slow answer from a network file system must not stop the checks for minutes.
         self._credit_spent_until = min(earliest + (now - since) * _CHECK_COST_FACTOR, now + 1)
 
+    def _drop(self, numbers: Iterable[int]) -> None:
+        for number in list(numbers):
+            for shards in (self.open, *self._open_under.values()):
+                shards.pop(number, None)
+
     def close(self) -> None:
-        self.open.clear()
+        self._drop(self.open)
         if self._fetcher is not None:
             self._fetcher.close()
 
     def _check(self, numbers: Iterable[int]) -> None:
         """Drop shards that were rewritten: their maps would show new bytes at old offsets."""
-        for number in numbers:
+        for number in dict.fromkeys(numbers) if monotonic() > self._credit_spent_until else ():
             start = monotonic()
             if start < self._credit_spent_until:
                 break
             shard = self.open.get(number)
             if shard and shard.lease and shard.lease.is_outdated():
-                self.open.clear()  # where one has changed, others have
+                self._drop(self.open)  # where one has changed, others have
             self._spend(start)
         if monotonic() > self._tidy_due:
             self._tidy()
@@ -190,8 +205,7 @@ class Pool:
             excess = max(excess, len(self.open) - self._max_open)
         if excess > 0:
             # Drop some more than needed, since listing them all is what takes time.
-            for oldest in list(self.open)[: excess + len(self.open) // 64]:
-                self.open.pop(oldest, None)
+            self._drop(list(self.open)[: excess + len(self.open) // 64])
         return shard.under(planner)
 
     def _tidy(self) -> None:
@@ -200,10 +214,9 @@ class Pool:
         orphans = [
             n for n, shard in list(self.open.items()) if shard.lease and shard.lease.is_orphan()
         ]
-        for number in orphans[:-_MAX_ORPHANS]:
-            self.open.pop(number, None)
+        self._drop(orphans[:-_MAX_ORPHANS])
         # Page tables take 0.2% of all the data that was ever touched, until it is unmapped.
         if paging.page_table_bytes() > self._page_table_floor + _MAX_PAGE_TABLE_GROWTH:
-            self.open.clear()
+            self._drop(self.open)
             self._page_table_floor = paging.page_table_bytes()
         self._tidy_due = start + (monotonic() - start) * 4 * _CHECK_COST_FACTOR

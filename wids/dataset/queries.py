@@ -42,7 +42,7 @@ class Queries:
 
         def rows_having(shard: Shard) -> NDArray[np.bool_]:
             shapes, rows = np.unique(shard.index.rows[:, 1], return_inverse=True)
-            held = (shard.plans[shape].fields for shape in shapes.tolist())
+            held = (shard.fields_of(shape) for shape in shapes.tolist())
             has = [all(choose(choice, each) is not None for choice in wanted) for each in held]
             return np.array(has, bool)[rows]
 

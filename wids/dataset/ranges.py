@@ -46,7 +46,7 @@ def fetch_published(ref: ShardRef, rules: Rules, store: Store) -> bytes:
         except OSError as error:
             raise DownloadError(f"{urls.redact(path)} cannot be read: {error.strerror}.") from error
     try:
-        _checked(ShardIndex(data), ref, rules)
+        _checked(ShardIndex(data), ref, rules).check_foreign()
     except DamagedIndexError as error:
         raise DamagedIndexError(
             f"{urls.redact(ref.index)} cannot serve {ref.label}: {error}. {ref.REPAIR}"
@@ -69,7 +69,6 @@ def _checked(index: ShardIndex, ref: ShardRef, rules: Rules) -> ShardIndex:
         ("filesize", about.shard_bytes, ref.filesize),
         ("md5sum", about.md5sum, (ref.md5sum or None) if about.md5sum else None),
         ("grouping", about.grouping, rules.recorded()),
-        ("number of checks", len(index.checks), len(index.spans)),
     ]:
         if wanted not in (None, found):
             raise DamagedIndexError(f"its {what} is {found}, where {wanted} is expected")

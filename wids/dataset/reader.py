@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -14,12 +14,13 @@ from wids.dataset.fields import Choices
 from wids.dataset.numbering import Ints, Numbering
 from wids.dataset.plans import Planner
 from wids.dataset.pool import Pool
+from wids.dataset.preload import preload
 from wids.dataset.recovery import OnError
 from wids.dataset.shard import Shard
 from wids.dataset.transforms import Decoder, FieldError, Transform, default_decoder
 from wids.errors import SampleError
 
-_COLUMN_BATCH = 4096
+_COLUMN_BATCH = 1024
 _ITERATION_BATCH = 256
 _ITERATION_BYTES = 16 << 20
 
@@ -61,11 +62,19 @@ class Reader:
         if shard is None or monotonic() > pool.due:
             shard = self._staged.get(index) or pool.ready_one(number, index, self.planner)
         pool.accesses += 1
+        if not self._after_read:
+            try:
+                return shard.read(index)
+            except SampleError:
+                pass  # `_finish` deals with it
         return self._finish(shard, index, recover)
 
     def many(self, indices: Ints) -> list[Any]:
         shards, positions = self._ready(indices, self.planner)
-        return list(map(self._finish, shards, positions))
+        if not self._after_read:
+            with suppress(SampleError):  # `_finish` deals with it
+                return [shard.read(index) for shard, index in zip(shards, positions, strict=True)]
+        return [self._finish(shard, index) for shard, index in zip(shards, positions, strict=True)]
 
     def in_order(self, indices: Sequence[int] | Ints) -> Iterator[Any]:
         """Read lazily, in batches that are small enough in bytes for range reads to hold."""
@@ -111,6 +120,8 @@ class Reader:
         positions = indices.tolist()
         shards = self._pool.ready(self._numbering.shards_of(indices).tolist(), positions, planner)
         self._pool.accesses += len(positions)
+        members = len(planner.wanted) if planner.wanted else None
+        preload([shard.addresses for shard in shards], indices, members)
         return shards, positions
 
     def _finish(self, shard: Shard, index: int, recover: bool = True) -> Any:

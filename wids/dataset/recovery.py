@@ -42,7 +42,7 @@ def in_context(error: SampleError, shard: Shard, index: int) -> SampleError:
     key = shard.key(index)
     what = printable(str(error)[:2000]).rstrip(".")
     placed = SampleError(f"{shard.ref.label}, key {key!r} (index {index}): {what}.")
-    placed.index, placed.shard, placed.key, placed.field = index, shard.url, key, error.field
+    placed.index, placed.shard, placed.key, placed.field = index, shard.ref.url, key, error.field
     placed.__cause__ = error.__cause__
     placed.__suppress_context__ = True
     return placed

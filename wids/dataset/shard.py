@@ -1,17 +1,17 @@
-"""The read path: a sample is a look-up in the index and a slice of the shard for each field."""
+"""The read path: a sample is one record of the index, and a slice of the shard for each field."""
 
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from wids.dataset.plans import Planner
+from wids.dataset import preload
+from wids.dataset.plans import MAX_REMEMBERED, Plan, Planner
 from wids.dataset.transforms import FieldError, Sample
-from wids.index.stored import SAMPLE_ROW, SPAN, ShardIndex
+from wids.index.stored import ROW, SPAN_BYTES, ShardIndex
 from wids.storage.ref import ShardRef
 from wids.storage.store import Lease
+from wids.tar.members import terminators
 
 Span = tuple[int, int]
-
-_read_row, _read_span = SAMPLE_ROW.unpack_from, SPAN.unpack_from
 
 
 class Bytes(Protocol):
@@ -24,8 +24,9 @@ class Shard:
     """An open shard, ready to give the fields of one `Planner`. Indices are the dataset's."""
 
     __slots__ = (
-        *("_encoding", "_errors", "_keys_at", "_rows_at", "_spans_at", "_table"),
-        *("data", "dataset", "first", "index", "lease", "planner", "plans", "ref", "url"),
+        *("_encoding", "_errors", "_forms", "_only_form", "_records_at", "_rows_at"),
+        *("_shape_ends", "_shapes", "_stride", "_table"),
+        *("addresses", "data", "first", "index", "lease", "planner", "ref"),
     )
 
     def __init__(
@@ -37,14 +38,21 @@ class Shard:
         data: Bytes,
         lease: Lease | None,
     ) -> None:
-        self.ref, self.url, self.dataset = ref, ref.url, ref.dataset
-        self.first = first
-        self.index, self._table = index, index.buffer
-        self._rows_at, self._spans_at, self._keys_at = index.offsets
-        self.planner, self.plans = planner, planner.plans_for(index, ref.label)
+        self.ref, self.first, self.index, self.planner = ref, first, index, planner
+        self.data, self.lease = data, lease
+        self._table, self._stride = index.buffer, index.about.record_bytes
+        self._rows_at, self._records_at = index.offsets
         self._encoding, self._errors = planner.codec
-        self.data = data
-        self.lease = lease
+        self._shapes = index.shape_table
+        self._shape_ends = (
+            [len(self._shapes) - 1] if self._stride else terminators(self._shapes).data
+        )
+        self._forms: dict[tuple[int, int], tuple[Plan, Sample]] = {}
+        self.addresses = preload.NOWHERE
+        if self._stride:
+            key_bytes = self._stride - SPAN_BYTES * (self._shapes.count(b"/") + 1)
+            self._only_form = self._form(0, key_bytes)
+            self.addresses = preload.addresses(index, data, first, self._only_form[0].places)
 
     def under(self, planner: Planner) -> "Shard":
         """The same open shard, giving other fields."""
@@ -54,51 +62,75 @@ class Shard:
 
     def read(self, index: int) -> Sample:
         row = index - self.first
-        table, data = self._table, self.data
-        member, shape, key_start, key_end = _read_row(table, self._rows_at + 16 * row)
-        steps, blank, _ = self.plans[shape]
+        (plan, blank), at = (
+            (self._only_form, row * self._stride) if self._stride else self._find(row)
+        )
+        unpack, steps, _, _, _ = plan
+        record = unpack(self._table, self._records_at + at)
+        data = self.data
         sample = blank.copy()
-        spans_at = self._spans_at + 16 * member
-        for field, convert, place in steps:
-            start, end = _read_span(table, spans_at + 16 * place)
+        for field, convert, start, end in steps:
             try:
-                sample[field] = convert(data[start:end])
-            except Exception as error:
-                raise FieldError.decoding(field, error) from error
-        keys_at = self._keys_at
-        key = table[keys_at + key_start : keys_at + key_end]
-        sample["__key__"] = key.decode(self._encoding, self._errors)
-        sample["__dataset__"] = self.dataset
+                sample[field] = convert(data[record[start] : record[end]])
+            except Exception:
+                sample[field] = plan.convert_again(field, data[record[start] : record[end]])
+        sample["__key__"] = record[-1].rstrip(b"\0").decode(self._encoding, self._errors)
         sample["__index__"] = index
-        sample["__shard__"] = self.url
         sample["__shardindex__"] = row
         return sample
 
     def value(self, index: int) -> Any:
         """The one field that the planner wants, without the cost of a sample around it."""
-        table = self._table
-        member, shape, _, _ = _read_row(table, self._rows_at + 16 * (index - self.first))
-        for field, convert, place in self.plans[shape].steps:
-            start, end = _read_span(table, self._spans_at + 16 * (member + place))
-            try:
-                return convert(self.data[start:end])
-            except Exception as error:
-                raise FieldError.decoding(field, error) from error
-        raise FieldError.missing(sum(self.planner.wanted or (), ()), self.plans[shape].fields)
+        plan, record = self._record(index)
+        if not plan.steps:
+            raise FieldError.missing(sum(self.planner.wanted or (), ()), plan.fields)
+        field, convert, _, _ = plan.steps[0]
+        try:
+            return convert(self.data[record[0] : record[1]])
+        except Exception:
+            return plan.convert_again(field, self.data[record[0] : record[1]])
 
     def key(self, index: int) -> str:
-        _, _, start, end = self._row(index)
-        raw = self._table[self._keys_at + start : self._keys_at + end]
-        return self.planner.codec.decode(raw, self.ref.label)
+        return self.planner.codec.decode(self._record(index)[1][-1].rstrip(b"\0"), self.ref.label)
+
+    def spans(self, index: int) -> list[Span]:
+        """The start and end of each member that `read` would touch."""
+        record = self._record(index)[1]
+        return list(zip(record[:-1:2], record[1::2], strict=True))
 
     def members(self, index: int) -> list[tuple[int, ...]]:
-        """The start, end and row in the index of each member that `read` would touch."""
-        first, shape, _, _ = self._row(index)
-        rows = [first + place for _, _, place in self.plans[shape].steps]
-        return [(*_read_span(self._table, self._spans_at + 16 * row), row) for row in rows]
+        """`spans`, each with the member's number in the index."""
+        first = ROW.unpack_from(self._table, self._rows_at + ROW.size * (index - self.first))[0]
+        places = self._record(index)[0].places
+        return [(*span, first + at) for span, at in zip(self.spans(index), places, strict=True)]
 
-    def _row(self, index: int) -> tuple[int, ...]:
-        return _read_row(self._table, self._rows_at + 16 * (index - self.first))
+    def fields_of(self, shape: int) -> tuple[str, ...]:
+        return self._form(shape, 0)[0].fields
+
+    def _record(self, index: int) -> tuple[Plan, tuple[Any, ...]]:
+        row = index - self.first
+        (plan, _), at = (self._only_form, row * self._stride) if self._stride else self._find(row)
+        return plan, plan.unpack(self._table, self._records_at + at)
+
+    def _find(self, row: int) -> tuple[tuple[Plan, Sample], int]:
+        _, shape, at, key_bytes = ROW.unpack_from(self._table, self._rows_at + ROW.size * row)
+        return self._forms.get((shape, key_bytes)) or self._form(shape, key_bytes), at
+
+    def _form(self, shape: int, key_bytes: int) -> tuple[Plan, Sample]:
+        """A plan, and a sample with every key in place: copying that beats growing a dict."""
+        start = self._shape_ends[shape - 1] + 1 if shape else 0
+        text = self._shapes[start : self._shape_ends[shape]]
+        plan = self.planner.plan(text, key_bytes, self.ref.label)
+        blank = dict.fromkeys([*plan.converters, "__key__"]) | {
+            "__dataset__": self.ref.dataset,
+            "__index__": None,
+            "__shard__": self.ref.url,
+            "__shardindex__": None,
+        }
+        if len(self._forms) >= MAX_REMEMBERED:
+            self._forms.clear()
+        form = self._forms[shape, key_bytes] = plan, blank
+        return form
 
 
 def merge_spans(spans: Iterable[Span], gap_bytes: int) -> list[Span]:

@@ -1,4 +1,8 @@
-"""One shard's index, as flat little-endian arrays that every process can map."""
+"""One shard's index, as flat little-endian arrays that every process can map.
+
+A sample's record holds all that a read needs, so that it costs one cache miss: the start and end of
+each member, then the key, padded with NULs. docs/formats.md has the whole format.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -13,115 +17,129 @@ from wids.errors import ShardError
 from wids.files import Buffer
 from wids.index import container
 from wids.index.container import DamagedIndexError
-from wids.index.grouping import Field, Samples, Shape
+from wids.index.grouping import Field, Ints, Samples, Shape
 from wids.tar.header import BLOCK
 from wids.tar.members import Members, join_names, terminators
 
-SAMPLE_ROW = struct.Struct("<4I")
-"""A sample's first row of spans, its shape, and the start and end of its key."""
-SPAN = struct.Struct("<2q")
+ROW = struct.Struct("<4I")
+"""A sample's first member, its shape, the offset of its record, and the length of its key."""
+SPAN_BYTES = 16
 
 _INDEX_MAGIC, _LISTING_MAGIC = b"WIDSINDX", b"WIDSLIST"
+_ABOUT, _ROWS, _RECORDS, _SHAPES, _CHECKS = range(5)
 _SPARSE_MARK = b"S"
 
 
 class About(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What an index was made from."""
-
     shard_bytes: int
     grouping: dict[str, str] = {}
     stamp: str = ""
     """In the cache: the state of the file that was scanned."""
     md5sum: str = ""
     """In a published index: if set, each member's check covers its data as well as its header."""
+    record_bytes: int = 0
+    """If set, all samples have one shape and records of this size, so reads can skip the rows."""
+    largest_member: int = 0
 
 
 class ShardIndex:
-    """A verified index. No Python object is kept per sample or member."""
+    """An index whose checksum holds. No Python object is kept per sample or member."""
 
     __slots__ = ("_sections", "about", "buffer", "count")
 
     def __init__(self, buffer: Buffer) -> None:
-        """Raise `DamagedIndexError` unless every offset in `buffer` is safe to follow."""
         self.buffer = buffer
-        self._sections = container.unpack(_INDEX_MAGIC, buffer, 6)
+        self._sections = container.unpack(_INDEX_MAGIC, buffer, 5)
         try:
-            self.about = msgspec.json.decode(buffer[self._sections[0]], type=About)
-            self.count = len(self.rows)
-            consistent = self._is_consistent()
+            self.about = msgspec.json.decode(buffer[self._sections[_ABOUT]], type=About)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise DamagedIndexError(f"it is malformed ({error})") from error
-        if not consistent:
-            raise DamagedIndexError("its offsets contradict each other")
+        self.count: int = (self._sections[_ROWS].stop - self._sections[_ROWS].start) // ROW.size
+
+    @property
+    def offsets(self) -> tuple[int, int]:
+        """Where the rows and the records begin in `buffer`."""
+        return self._sections[_ROWS].start, self._sections[_RECORDS].start
 
     @property
     def rows(self) -> NDArray[np.uint32]:
-        """(samples, 4), as `SAMPLE_ROW` describes."""
-        return self._array(1, "<u4").reshape(-1, 4)
+        """(samples, 4), as `ROW` describes."""
+        return self._array(_ROWS, "<u4").reshape(-1, 4)
 
     @property
-    def spans(self) -> NDArray[np.int64]:
+    def spans(self) -> Ints:
         """(members, 2): each member's start and end in the shard, sample by sample."""
-        return self._array(2, "<i8").reshape(-1, 2)
+        in_spans = _stretches(self._starts(), SPAN_BYTES * self._widths(), len(self._records))
+        return self._records[in_spans].view("<i8").reshape(-1, 2)
 
     @property
     def keys(self) -> bytes:
         """Each sample's raw key, followed by a NUL."""
-        return self.buffer[self._sections[3]]
+        starts = self._starts() + SPAN_BYTES * self._widths()
+        return self._records[_stretches(starts, self.rows[:, 3] + 1, len(self._records))].tobytes()
 
     @property
     def shape_table(self) -> bytes:
-        """The shapes, unparsed. Shards of one dataset tend to have equal tables."""
-        return self.buffer[self._sections[4]]
+        """The shapes, unparsed, each followed by a NUL."""
+        return self.buffer[self._sections[_SHAPES]]
 
     @property
     def checks(self) -> NDArray[np.uint64]:
         """Each member's `member_check`. Only published indexes have them."""
-        return self._array(5, "<u8")
-
-    @property
-    def offsets(self) -> tuple[int, int, int]:
-        """Where the rows, the spans and the keys begin in `buffer`."""
-        return self._sections[1].start, self._sections[2].start, self._sections[3].start
+        return self._array(_CHECKS, "<u8")
 
     def shapes(self) -> Iterator[Shape]:
         return map(parse_shape, self.shape_table.split(b"\0")[:-1])
 
     def published(self, shard: Buffer, md5sum: str) -> bytes:
         """This index as it is stored beside a shard, with the checks that range reads need."""
-        view = memoryview(shard)
-        checks = [
-            member_check(view[check_start(start) : end], end - start, bool(md5sum))
-            for start, end in zip(*self.spans.T.tolist(), strict=True)
-        ]
-        about = About(self.about.shard_bytes, self.about.grouping, md5sum=md5sum)
-        sections = [self.buffer[section] for section in self._sections[1:5]]
-        return container.pack(
-            _INDEX_MAGIC, [msgspec.json.encode(about), *sections, np.array(checks, "<u8").tobytes()]
+        # `member_check` of each member, with no Python call: those would triple the time.
+        starts, ends = self.spans.T
+        covered = map(
+            slice, (starts - BLOCK).clip(0).tolist(), (ends if md5sum else starts).tolist()
         )
+        checks = list(map(xxh3_64_intdigest, map(memoryview(shard).__getitem__, covered)))
+        about = msgspec.json.encode(msgspec.structs.replace(self.about, stamp="", md5sum=md5sum))
+        sections = [self.buffer[section] for section in self._sections[_ROWS:_CHECKS]]
+        return container.pack(_INDEX_MAGIC, [about, *sections, np.array(checks, "<u8").tobytes()])
+
+    def check_foreign(self) -> None:
+        """Raise `DamagedIndexError` unless this is just what packing its own contents gives.
+
+        A checksum is enough for what we wrote. Anyone can publish an index.
+        """
+        try:
+            shapes, keys, spans, widths = list(self.shapes()), self.keys, self.spans, self._widths()
+            numbers = self.rows[:, 1].astype(np.int64)
+            samples = Samples(keys, widths.cumsum() - widths, numbers, shapes, spans)
+            sound = (
+                pack_index(samples, self.about, "", self.checks.tobytes()) == self.buffer[:]
+                and len(self.checks) == len(spans)
+                and (np.diff(spans, prepend=0) >= 0).all()
+                and spans.min(initial=0) >= 0
+                and int(spans.max(initial=0)) <= self.about.shard_bytes
+                and all(len({name for name, _ in shape}) == len(shape) for shape in shapes)
+                and all(name.startswith(b".") for shape in shapes for name, _ in shape)
+            )
+        except (ValueError, IndexError):
+            sound = False
+        if not sound:
+            raise DamagedIndexError("its parts contradict each other")
+
+    @property
+    def _records(self) -> NDArray[np.uint8]:
+        return self._array(_RECORDS, "u1")
+
+    def _starts(self) -> Ints:
+        return self.rows[:, 2].astype(np.int64)
+
+    def _widths(self) -> Ints:
+        """The number of members of each sample."""
+        widths = [shape.count(b"/") + 1 for shape in self.shape_table.split(b"\0")[:-1]]
+        return np.array(widths, np.int64)[self.rows[:, 1]]
 
     def _array(self, section: int, dtype: str) -> NDArray[Any]:
         return np.frombuffer(memoryview(self.buffer)[self._sections[section]], dtype)
-
-    def _is_consistent(self) -> bool:
-        firsts, shapes, key_starts, key_ends = self.rows.T
-        spans, keys = self.spans, self.keys
-        widths = np.array([shape.count(b"/") + 1 for shape in self.shape_table.split(b"\0")[:-1]])
-        if not self.count:
-            return not (len(spans) or keys)
-        if shapes.max() >= len(widths) or len(self.checks) not in (0, len(spans)):
-            return False
-        ends = widths.take(shapes).cumsum()
-        return bool(
-            firsts[0] == key_starts[0] == 0
-            and ends[-1] == len(spans)
-            and (firsts[1:] == ends[:-1]).all()
-            and np.array_equal(key_ends, terminators(keys))
-            and (key_starts[1:] == key_ends[:-1] + 1).all()
-            and spans.min() >= 0
-            and int(spans.max()) <= self.about.shard_bytes
-            and (spans[:, 0] <= spans[:, 1]).all()
-        )
 
 
 def parse_shape(text: bytes) -> Shape:
@@ -141,20 +159,40 @@ def member_check(header_and_data: memoryview, data_bytes: int, with_data: bool) 
     return xxh3_64_intdigest(header_and_data[:covered])
 
 
-def pack_index(samples: Samples, about: About, shard: str) -> bytes:
-    if max(len(samples.keys), len(samples.spans)) >= 1 << 32:
-        raise ShardError(f"{shard} has over 4 GiB of keys. Split it into smaller shards.")
-    key_ends = terminators(samples.keys)
-    key_starts = np.append(0, key_ends + 1)[:-1]
-    rows = np.stack([samples.first_members, samples.shape_numbers, key_starts, key_ends], axis=1)
+def pack_index(samples: Samples, about: About, shard: str, checks: bytes = b"") -> bytes:
+    key_lengths = np.diff(terminators(samples.keys), prepend=-1) - 1
+    span_bytes = SPAN_BYTES * np.diff(samples.first_members, append=len(samples.spans))
+    sizes = span_bytes + (key_lengths + 8 & -8)
+    # Pad all keys alike, unless one long key would double the index.
+    uniform = len(samples.shapes) == 1 and sizes.max() * len(sizes) <= 2 * sizes.sum()
+    if uniform:
+        sizes[:] = sizes.max()
+    starts, total = sizes.cumsum() - sizes, int(sizes.sum())
+    if total >= 1 << 32:
+        raise ShardError(f"{shard} needs an index of over 4 GiB. Split it into smaller shards.")
+
+    records = np.zeros(total, np.uint8)
+    records[_stretches(starts, span_bytes, total)] = samples.spans.astype("<i8").view("u1").ravel()
+    in_keys = _stretches(starts + span_bytes, key_lengths + 1, total)
+    records[in_keys] = np.frombuffer(samples.keys, np.uint8)
+    rows = np.stack([samples.first_members, samples.shape_numbers, starts, key_lengths], axis=1)
     shapes = [
         b"/".join(_SPARSE_MARK * field.sparse + field.name for field in shape)
         for shape in samples.shapes
     ]
-    sections = [rows.astype("<u4").tobytes(), samples.spans.astype("<i8").tobytes(), samples.keys]
-    return container.pack(
-        _INDEX_MAGIC, [msgspec.json.encode(about), *sections, join_names(shapes), b""]
+    about = msgspec.structs.replace(
+        about,
+        record_bytes=int(sizes[0]) if uniform else 0,
+        largest_member=int((samples.spans[:, 1] - samples.spans[:, 0]).max(initial=0)),
     )
+    sections = [rows.astype("<u4").tobytes(), records.tobytes(), join_names(shapes), checks]
+    return container.pack(_INDEX_MAGIC, [msgspec.json.encode(about), *sections])
+
+
+def _stretches(starts: Ints, lengths: NDArray[Any], total: int) -> NDArray[np.bool_]:
+    """A mask of `total` places, true in these stretches. `ValueError` unless they are in order."""
+    edges = np.concatenate([[0], np.stack([starts, starts + lengths], axis=1).ravel(), [total]])
+    return (np.arange(len(edges) - 1) & 1).astype(bool).repeat(np.diff(edges))
 
 
 def pack_listing(members: Members, stamp: str) -> bytes:
