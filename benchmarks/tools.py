@@ -6,6 +6,7 @@ page cache and an empty wids cache.
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import subprocess
@@ -96,6 +97,8 @@ class Runner:
 
 def measure(old_wids: Path, scratch: Path, small: Path, images: Path) -> list[dict]:
     """Return one row for each target and command. `ratio` is above 1 where we are better."""
+    # As installing does. Otherwise each command could begin by compiling wids.
+    compileall.compile_dir(Path(wids.__file__).parent, quiet=1)
     runner = Runner(old_wids, scratch / "tools")
     small_shards, image_shards = (sorted(at.resolve().glob("*.tar")) for at in (small, images))
     try:

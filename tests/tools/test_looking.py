@@ -100,6 +100,13 @@ def test_storage_options_and_base_reach_the_server(described, widsindex):
         assert {request.headers.get("X-Token") for request in server.log} == {"1"}
 
 
+@pytest.mark.parametrize("command", ["create", "preview"])
+def test_a_special_file_is_never_replaced(described, widsindex, command):
+    os.mkfifo("pipe")
+    result = widsindex(command, "data", "-o", "pipe", "--force")
+    assert (result.status, Path("pipe").is_fifo()) == (1, True)
+
+
 def test_cache(described, here, widsindex):
     with FaultyServer("data") as server:
         labels(f"{server.url}/i.json", remote="download", cache_dir="data", keep=True)

@@ -121,5 +121,5 @@ def test_the_page_holds_no_secret(here):
     write_tar("a.tar", [("a.txt", b"a")])
     with FaultyServer(here) as server:
         wids.preview(server.url.replace("//", "//me:hunter2@") + "/a.tar?s=hunter2", "preview.html")
-    assert "a.tar" in read().text
+    assert read().keys == ["a"]
     assert "hunter2" not in Path("preview.html").read_text()

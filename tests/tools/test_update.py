@@ -85,6 +85,12 @@ def test_rebase_moves_neither_shards_nor_indexes(described, here, widsindex):
     assert wids.verify("out/i.json").findings == []
 
 
+def test_a_new_base_keeps_the_indexes_in_reach(described, widsindex):
+    wids.create_descriptor("data", "out/i.json")
+    assert widsindex("update", "out/i.json", "--nodir", "--base", "data").status == 0
+    assert wids.verify("out/i.json").findings == []
+
+
 def test_rebase_of_remote_shards(described):
     with FaultyServer("data") as server:
         wids.create_descriptor(server.url + "/shard-{000..002}.tar", "i.json")

@@ -45,7 +45,7 @@ _STYLE = """
 .wids h2 { margin: 0 0 8px }
 .wids dl { columns: 400px; margin: 0 0 16px }
 .wids dl div { display: flex; gap: 12px; break-inside: avoid }
-.wids dt { flex: 0 0 90px; width: auto; text-align: right; font-weight: normal; opacity: .65 }
+.wids dt { flex: 0 0 104px; width: auto; text-align: right; font-weight: normal; opacity: .65 }
 .wids dd { margin: 0; width: auto; white-space: pre-wrap }
 .wids section { display: grid; grid-template-columns: repeat(auto-fill, minmax(220px, 1fr));
   gap: 12px }

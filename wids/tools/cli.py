@@ -260,6 +260,8 @@ def run(args: Sequence[str] | None = None) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # No command multiplies matrices, and idle BLAS threads spin for a while as NumPy loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wids.tools").setLevel(logging.INFO)
     warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)

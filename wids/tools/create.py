@@ -11,7 +11,6 @@ from wids.catalog import descriptor
 from wids.catalog.catalog import Catalog, Name, Shards
 from wids.catalog.entries import Entry
 from wids.catalog.opening import rules_for
-from wids.catalog.place import Place
 from wids.catalog.weights import shares_of
 from wids.errors import DescriptorError
 from wids.index.rules import CHOICES, Rules
@@ -87,8 +86,6 @@ def read_earlier(publisher: Publisher, overwrite: bool) -> dict[str, Any]:
         from wids.storage.origin import MissingError
 
         absent = (MissingError,)
-    elif os.path.isdir(publisher.url):
-        raise DescriptorError(f"{publisher.label} is a folder. Name a file, such as index.json.")
     elif not os.path.exists(publisher.url) or not os.path.getsize(publisher.url):
         return {}
     try:
@@ -153,11 +150,11 @@ def _take_over(
     earlier: dict[str, Any], entries: list[Entry], refs: Sequence[ShardRef], publisher: Publisher
 ) -> None:
     """Keep what users added to the earlier entries, and refuse to drop a shard that exists."""
-    place = Place.of_file(publisher.url).under(str(earlier.get("base") or ""))
+    base = publisher.base_of(earlier)
     by_name = {entry["url"]: entry for entry in entries}
     by_name |= {ref.url: entry for ref, entry in zip(refs, entries, strict=True)}
     for old in listed_entries(earlier):
-        url = urls.join(place.base, str(old["url"]))
+        url = urls.join(base, str(old["url"]))
         if entry := by_name.get(url) or by_name.get(str(old["url"])):
             entry |= {key: old[key] for key in old if key not in (*entry, *MEASURED)}
         elif not urls.is_local(url) or os.path.exists(url):
@@ -172,7 +169,7 @@ def _notes(spec: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _name_after(shard: str) -> str:
-    """ "coco-train" for "coco-train-000000.tar"; the folder's name if shards have only numbers."""
+    """The words of a shard's file name, or its folder's name if that has only numbers."""
     words = re.split(r"[\W_]+", urls.file_name(shard).partition(".")[0])
     named = [word for word in words if word and not word.isdigit()]
     return "-".join(named) or urls.file_name(urls.parent(shard))

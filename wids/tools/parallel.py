@@ -65,14 +65,14 @@ def worker_processes(count: int | None) -> Iterator[Executor]:
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     count = count or min(cores or 1, _MAX_DEFAULT_PROCESSES)
-    pool = ProcessPoolExecutor(count, initializer=_end_with_parent)
+    pool = ProcessPoolExecutor(count, initializer=_start_worker)
     try:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _end_with_parent() -> None:
+def _start_worker() -> None:
     """Make a worker leave quietly on Ctrl-C, and not outlive a command that was killed."""
     import multiprocessing
 
@@ -83,3 +83,6 @@ def _end_with_parent() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=watch, daemon=True).start()
+    # Once glibc has freed a block this large, it reuses smaller ones. Until then it gives each of
+    # a scan's buffers back to the system, and faults the next one in page by page.
+    bytes(30 << 20)

@@ -1,5 +1,6 @@
 """`preview`: one self-contained page about a dataset."""
 
+import os
 import random
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,11 +11,14 @@ from wids.dataset import page
 from wids.dataset.core import Samples
 from wids.errors import printable
 from wids.files import atomic_write
+from wids.tools.publish import output_path
 from wids.tools.summary import as_dataset, summarize
 
 _SIGNATURE = '<!doctype html>\n<meta charset="utf-8">\n<meta name="generator" content="wids">\n'
 # The page needs no script and no network, so a browser may as well refuse both.
 _POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
+_FACTS_LEFT_OUT = ("name", "base", "first shard", "last shard")
+"""The name is the heading. Pages get passed around, so they do not say where the data is."""
 
 
 def preview(
@@ -32,7 +36,7 @@ def preview(
     It shows the samples with these `keys`; or else `count` samples, the first or a random choice
     by `seed`. A file that is not an earlier preview is replaced only with `overwrite=True`.
     """
-    path = Path(output).expanduser().resolve()
+    path = output_path(os.fspath(output))
     if not overwrite and not _is_replaceable(path):
         raise FileExistsError(
             f"{printable(str(output))} exists, and is not a preview. Choose another output, or "
@@ -47,7 +51,7 @@ def preview(
         )
     samples = dataset._raw.__getitems__(indices)
     summary = summarize(dataset)
-    facts = [fact for fact in summary.facts() if fact[0] != "name"]
+    facts = [fact for fact in summary.facts() if fact[0] not in _FACTS_LEFT_OUT]
     text = (
         f'{_SIGNATURE}<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'

@@ -16,6 +16,7 @@ from xxhash import xxh3_64_hexdigest
 
 from wids.catalog.descriptor import KIND
 from wids.catalog.entries import Entry
+from wids.catalog.place import Place
 from wids.errors import DescriptorError, ShardError, WidsError
 from wids.files import atomic_write, map_file
 from wids.index.rules import Rules
@@ -43,6 +44,8 @@ class Publisher:
             raise DescriptorError(
                 f"{urls.redact(url)} cannot be written. Write a local file, and upload it."
             )
+        if urls.is_local(url):
+            output_path(url)  # refuses now what could not be written at the end
         self.url = urls.absolute(url)
         self.label = urls.redact(url)
         self.folder = urls.parent(url)
@@ -88,6 +91,10 @@ class Publisher:
         self._write_file(self.url, json.dumps(spec, indent=2).encode() + b"\n")
         return spec
 
+    def base_of(self, spec: dict[str, Any]) -> str:
+        """The folder that the names in `spec` are relative to, if it is written here."""
+        return Place.of_file(self.url).under(str(spec.get("base") or "")).base
+
     def mention_upload(self, base: str) -> None:
         """Tell the user if readers will look for the indexes elsewhere than they are."""
         if urls.is_local(self.folder) and not urls.is_local(base):
@@ -125,7 +132,7 @@ class Publisher:
         if not urls.is_local(url):
             self.store.remote.origin(url).write(data)
             return
-        path = Path(os.path.realpath(url))
+        path = output_path(url)
         try:
             with atomic_write(path, durable=durable) as file:
                 file.write(data)
@@ -135,6 +142,15 @@ class Publisher:
             raise DescriptorError(
                 f"{urls.redact(url)} cannot be written: {error.strerror}. Choose another output."
             ) from error
+
+
+def output_path(name: str) -> Path:
+    """The file that writing to `name` replaces. A rename would replace even /dev/null."""
+    path = urls.local_path(name)
+    if not urls.is_local(name) or (os.path.exists(path) and not os.path.isfile(path)):
+        found = "a folder" if os.path.isdir(path) else "not a regular, local file"
+        raise ValueError(f"{urls.redact(name)} is {found}. Name a file to write.")
+    return Path(os.path.realpath(path))
 
 
 def inline_datasets(spec: dict[str, Any]) -> Iterator[dict[str, Any]]:

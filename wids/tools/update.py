@@ -70,6 +70,8 @@ def update_descriptor(
     refs, bases = _locate(spec, publisher)
     if rebase:
         _rebase(spec, refs, publisher)
+    if rebase or base is not None:
+        _follow_base(spec, publisher)
     if directory is not None:
         for entry in listed_entries(spec):
             entry["url"] = posixpath.join(
@@ -124,17 +126,21 @@ def _rebase(spec: dict[str, Any], refs: list[ShardRef], publisher: Publisher) ->
         raise DescriptorError(
             f"{publisher.label} has {found}, so no one base fits. Set one with --base."
         )
-    old_base = Place.of_file(publisher.url).under(str(spec.get("base") or "")).base
+    old_base = publisher.base_of(spec)
     base = spec["base"] = links.without_password(folders[0])
-    beside = links.index_folder_name(publisher.folder, base)
     for entry, ref in zip(listed_entries(spec), refs, strict=True):
         entry["url"] = links.name_from(base, ref.url)
         if entry.get("index"):
-            index = urls.join(old_base, str(entry["index"]))
-            is_ours = urls.parent(index) == urls.join(publisher.folder, links.INDEX_FOLDER)
-            entry["index"] = (
-                f"{beside}/{_last_part(index)}" if is_ours else links.name_from(base, index)
-            )
+            entry["index"] = links.name_from(base, urls.join(old_base, str(entry["index"])))
+
+
+def _follow_base(spec: dict[str, Any], publisher: Publisher) -> None:
+    """Name the indexes that lie beside the descriptor as `create` would under the new base."""
+    folder = links.index_folder_name(publisher.folder, publisher.base_of(spec))
+    for entry in spec.get("shardlist") or ():
+        name = _last_part(str(entry.get("index") or ""))
+        if os.path.isfile(os.path.join(publisher.folder, links.INDEX_FOLDER, name)):
+            entry["index"] = f"{folder}/{name}"
 
 
 def _last_part(url: str) -> str:

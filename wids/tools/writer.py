@@ -174,7 +174,7 @@ class ShardWriter:
         publisher = Publisher(str(descriptor), self._store)
         publisher.remove_unused_indexes(self._replaced)
         names = (str(entry["url"]) for entry in listed_entries(self._replaced))
-        earlier = {urls.join(publisher.folder, name) for name in names}
+        earlier = {urls.join(publisher.base_of(self._replaced), name) for name in names}
         number = self._start_shard + len(self.shards)
         while str(path := self._folder / (self._pattern % number)) in earlier:
             path.unlink(missing_ok=True)
