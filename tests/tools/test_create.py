@@ -8,6 +8,7 @@ from pathlib import Path
 
 import fsspec
 import pytest
+import real_servers
 from helpers import tar_bytes, write_json, write_shards, write_tar
 from servers import FaultyServer
 from tools.making import edit, labels, listed, load, run_old
@@ -246,3 +247,20 @@ def test_a_command_is_refused_before_it_runs():
     with pytest.raises(wids.DescriptorError, match="may not name a command"):
         wids.create_descriptor(["pipe:touch ran"], "i.json")
     assert os.listdir() == []
+
+
+def test_describing_and_repairing_on_s3(shards, tmp_path_factory):
+    pytest.importorskip("s3fs")
+    with real_servers.minio(tmp_path_factory.mktemp("minio")) as url:
+        options = {"endpoint_url": url, "key": "testkey", "secret": "testsecret"}
+        s3 = fsspec.filesystem("s3", skip_instance_cache=True, **options)
+        s3.mkdir("bucket")
+        s3.pipe({f"bucket/{path.name}": path.read_bytes() for path in shards})
+        output = "s3://bucket/i.json"
+        wids.create_descriptor("s3://bucket/*.tar", output, storage_options=options)
+        assert labels(output, remote="range", storage_options=options) == NINE
+
+        s3.pipe("bucket/shard-002.tar", tar_bytes([("z.cls", b"99")]))
+        assert not wids.verify(output, storage_options=options).ok
+        wids.update_descriptor(output, recount=True, storage_options=options)
+        assert labels(output, remote="range", storage_options=options) == [*range(7), 99]

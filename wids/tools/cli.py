@@ -1,5 +1,6 @@
 """The `widsindex` command. Each subcommand imports its function late, to keep `--help` quick."""
 
+import gc
 import io
 import json
 import logging
@@ -265,4 +266,6 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wids.tools").setLevel(logging.INFO)
     warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
-    sys.exit(run())
+    status = run()
+    gc.freeze()  # collecting garbage on the way out takes a tenth of a short command's time
+    sys.exit(status)
