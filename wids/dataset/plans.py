@@ -12,6 +12,8 @@ from wids.index.stored import SPAN_BYTES, parse_shape
 from wids.tar.entry import expand_sparse
 from wids.tar.names import NameCodec
 
+Steps = tuple[tuple[str, Convert, int, int], ...]
+
 MAX_REMEMBERED = 1024
 """Plans kept at a time. With dots in its keys, every sample may have a shape of its own."""
 
@@ -19,7 +21,7 @@ MAX_REMEMBERED = 1024
 class Plan(NamedTuple):
     unpack: Callable[..., tuple[Any, ...]]
     """Reads a record: the start and end of each wanted member, then the padded key."""
-    steps: tuple[tuple[str, Convert, int, int], ...]
+    steps: Steps
     """For each wanted field: its name, its converter, and where `unpack` puts its start and end."""
     places: tuple[int, ...]
     """Each wanted member's place among its sample's members."""

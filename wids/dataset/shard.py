@@ -1,10 +1,10 @@
 """The read path: a sample is one record of the index, and a slice of the shard for each field."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from wids.dataset import preload
-from wids.dataset.plans import MAX_REMEMBERED, Plan, Planner
+from wids.dataset.plans import MAX_REMEMBERED, Plan, Planner, Steps
 from wids.dataset.transforms import FieldError, Sample
 from wids.index.stored import ROW, SPAN_BYTES, ShardIndex
 from wids.storage.ref import ShardRef
@@ -12,6 +12,9 @@ from wids.storage.store import Lease
 from wids.tar.members import terminators
 
 Span = tuple[int, int]
+Form = tuple[Callable[..., tuple[Any, ...]], Steps, Sample, Plan]
+"""A plan's `unpack` and `steps`, a blank sample, and the plan. Copying a blank beats growing a
+dict, and Python unpacks a plain tuple faster than a named one."""
 
 
 class Bytes(Protocol):
@@ -47,12 +50,12 @@ class Shard:
         self._shape_ends = (
             [len(self._shapes) - 1] if self._stride else terminators(self._shapes).data
         )
-        self._forms: dict[tuple[int, int], tuple[Plan, Sample]] = {}
+        self._forms: dict[tuple[int, int], Form] = {}
         self.addresses = preload.NOWHERE
         if self._stride:
             key_bytes = self._stride - SPAN_BYTES * (self._shapes.count(b"/") + 1)
             self._only_form = self._form(0, key_bytes)
-            self.addresses = preload.addresses(index, data, first, self._only_form[0].places)
+            self.addresses = preload.addresses(index, data, first, self._only_form[-1].places)
 
     def under(self, planner: Planner) -> "Shard":
         """The same open shard, giving other fields."""
@@ -62,11 +65,12 @@ class Shard:
 
     def read(self, index: int) -> Sample:
         row = index - self.first
-        (plan, blank), at = (
-            (self._only_form, row * self._stride) if self._stride else self._find(row)
-        )
-        unpack, steps, _, _, _ = plan
-        record = unpack(self._table, self._records_at + at)
+        if self._stride:
+            form, at = self._only_form, self._records_at + row * self._stride
+        else:
+            form, at = self._find(row)
+        unpack, steps, blank, plan = form
+        record = unpack(self._table, at)
         data = self.data
         sample = blank.copy()
         for field, convert, start, end in steps:
@@ -80,18 +84,22 @@ class Shard:
         return sample
 
     def value(self, index: int) -> Any:
-        """The one field that the planner wants, without the cost of a sample around it."""
-        plan, record = self._record(index)
-        if not plan.steps:
+        """`read` for a planner that wants one field, without the cost of a sample around it."""
+        if self._stride:
+            form, at = self._only_form, self._records_at + (index - self.first) * self._stride
+        else:
+            form, at = self._find(index - self.first)
+        unpack, steps, _, plan = form
+        if not steps:
             raise FieldError.missing(sum(self.planner.wanted or (), ()), plan.fields)
-        field, convert, _, _ = plan.steps[0]
+        start, end, _ = unpack(self._table, at)
         try:
-            return convert(self.data[record[0] : record[1]])
+            return steps[0][1](self.data[start:end])
         except Exception:
-            return plan.convert_again(field, self.data[record[0] : record[1]])
+            return plan.convert_again(steps[0][0], self.data[start:end])
 
     def key(self, index: int) -> str:
-        return self.planner.codec.decode(self._record(index)[1][-1].rstrip(b"\0"), self.ref.label)
+        return self.planner.codec.decode(self._record(index)[1][-1], self.ref.label)
 
     def spans(self, index: int) -> list[Span]:
         """The start and end of each member that `read` would touch."""
@@ -105,19 +113,19 @@ class Shard:
         return [(*span, first + at) for span, at in zip(self.spans(index), places, strict=True)]
 
     def fields_of(self, shape: int) -> tuple[str, ...]:
-        return self._form(shape, 0)[0].fields
+        return self._form(shape, 0)[-1].fields
 
     def _record(self, index: int) -> tuple[Plan, tuple[Any, ...]]:
-        row = index - self.first
-        (plan, _), at = (self._only_form, row * self._stride) if self._stride else self._find(row)
-        return plan, plan.unpack(self._table, self._records_at + at)
+        (unpack, _, _, plan), at = self._find(index - self.first)
+        return plan, unpack(self._table, at)
 
-    def _find(self, row: int) -> tuple[tuple[Plan, Sample], int]:
+    def _find(self, row: int) -> tuple[Form, int]:
+        """A sample's form and the offset of its record. Uniform shards can do without this."""
         _, shape, at, key_bytes = ROW.unpack_from(self._table, self._rows_at + ROW.size * row)
-        return self._forms.get((shape, key_bytes)) or self._form(shape, key_bytes), at
+        form = self._forms.get((shape, key_bytes)) or self._form(shape, key_bytes)
+        return form, self._records_at + at
 
-    def _form(self, shape: int, key_bytes: int) -> tuple[Plan, Sample]:
-        """A plan, and a sample with every key in place: copying that beats growing a dict."""
+    def _form(self, shape: int, key_bytes: int) -> Form:
         start = self._shape_ends[shape - 1] + 1 if shape else 0
         text = self._shapes[start : self._shape_ends[shape]]
         plan = self.planner.plan(text, key_bytes, self.ref.label)
@@ -129,7 +137,7 @@ class Shard:
         }
         if len(self._forms) >= MAX_REMEMBERED:
             self._forms.clear()
-        form = self._forms[shape, key_bytes] = plan, blank
+        form = self._forms[shape, key_bytes] = plan.unpack, plan.steps, blank, plan
         return form
 
 

@@ -9,6 +9,7 @@ from wids.errors import ShardError
 from wids.files import Buffer
 
 VERSION = 1
+_ALIGNMENT = 64  # a cache line
 _PREAMBLE = struct.Struct("<8sQQ")  # magic, version, checksum of all that follows
 
 
@@ -18,13 +19,16 @@ class DamagedIndexError(ShardError):
 
 def pack(magic: bytes, sections: Sequence[bytes]) -> bytes:
     lengths = struct.pack(f"<{len(sections)}Q", *map(len, sections))
-    body = b"".join([lengths, *(part + bytes(-len(part) % 8) for part in sections)])
+    parts = [lengths, bytes(-(_PREAMBLE.size + len(lengths)) % _ALIGNMENT)]
+    for section in sections:
+        parts += [section, bytes(-len(section) % _ALIGNMENT)]
+    body = b"".join(parts)
     return _PREAMBLE.pack(magic, VERSION, xxh3_64_intdigest(body)) + body
 
 
 def unpack(magic: bytes, buffer: Buffer, count: int) -> list[slice]:
     """Verify `buffer` and return where each of its `count` sections lies."""
-    offset = _PREAMBLE.size + 8 * count
+    offset = _aligned(_PREAMBLE.size + 8 * count)
     if len(buffer) < offset or buffer[:8] != magic:
         raise DamagedIndexError(f"it is no index: it begins {buffer[:40]!r}")
     _, version, checksum = _PREAMBLE.unpack_from(buffer)
@@ -35,7 +39,11 @@ def unpack(magic: bytes, buffer: Buffer, count: int) -> list[slice]:
     sections = []
     for length in struct.unpack_from(f"<{count}Q", buffer, _PREAMBLE.size):
         sections.append(slice(offset, offset + length))
-        offset += length + -length % 8
+        offset += _aligned(length)
     if offset != len(buffer):
         raise DamagedIndexError("its sections do not add up to its size")
     return sections
+
+
+def _aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ Ints = NDArray[np.int64]
 
 _METADATA_FOLDER = re.compile(rb"(?<![^/\0])(?:__MACOSX|__meta__)/")
 _DROPPED = -1
+_MAX_FIXED_WIDTH = 256
 
 
 class Field(NamedTuple):
@@ -43,8 +44,8 @@ def find_key_ends(names: bytes, key_dot: str) -> Ints:
     letters = np.frombuffer(names, np.uint8)
     ends = terminators(names)
     file_names = np.append(0, ends + 1)[:-1]
-    if b"/" in names:
-        slashes = np.append(-1, np.flatnonzero(letters == ord("/")))
+    slashes = np.append(-1, np.flatnonzero(letters == ord("/")))
+    if len(slashes) > 1:
         file_names = np.maximum(file_names, slashes[slashes.searchsorted(ends) - 1] + 1)
     dots = np.flatnonzero(letters == ord("."))
     if len(dots) != len(ends) or ((dots < file_names) | (dots > ends)).any():
@@ -52,7 +53,8 @@ def find_key_ends(names: bytes, key_dot: str) -> Ints:
         last = key_dot == "last"
         dots = dots[dots.searchsorted(ends) - 1 if last else dots.searchsorted(file_names)]
     dots[(dots < file_names) | (dots > ends) | (letters[file_names] == ord("."))] = -1
-    if b"__MACOSX/" in names or b"__meta__/" in names:
+    folder_ends = letters[slashes[1:] - 1].tobytes()
+    if (b"X" in folder_ends or b"_" in folder_ends) and b"__" in names:  # searching is slow
         dots[ends.searchsorted([match.start() for match in _METADATA_FOLDER.finditer(names)])] = -1
     return dots
 
@@ -70,18 +72,16 @@ def group(members: Members, rules: Rules, shard: str) -> Samples:
             "Pack the shard with `tar --dereference`, or drop the member with rename=."
         )
 
-    letters = np.frombuffer(members.names, np.uint8).copy()
-    letters[dots] = 0
-    parts = letters.tobytes().split(b"\0")
-    keys, fields = parts[:-1:2], parts[1::2]
+    ends = terminators(members.names)
+    keys = _cut(members.names, np.append(0, ends + 1)[:-1], dots)
     # Each member's sample is known by the position of that sample's first member.
-    leaders = _first_positions(keys, len(keys))
-    field_numbers = _first_positions(fields, len(fields))
+    leaders = _leaders(keys)
+    fields, field_numbers = _numbered(_cut(members.names, dots, ends))
     sources = np.arange(len(keys))
     for positions in _keys_with_repeats(leaders, field_numbers):
-        repeated = _settle_repeats(positions, fields, rules.duplicates, leaders, sources)
+        repeated = _settle_repeats(positions, field_numbers, rules.duplicates, leaders, sources)
         if repeated is not None:
-            name = rules.codec.decode(keys[repeated] + b"." + fields[repeated], shard)
+            name = rules.codec.decode(keys[repeated] + fields[field_numbers[repeated]], shard)
             raise DuplicateMemberError(
                 f"{shard} holds the name {name!r} more than once. Say what that means with "
                 'duplicates="first", "last" (what extracting gives) or "split" (the repeat '
@@ -89,20 +89,51 @@ def group(members: Members, rules: Rules, shard: str) -> Samples:
             )
 
     order = leaders.argsort(kind="stable")[np.count_nonzero(leaders == _DROPPED) :]
-    firsts = np.flatnonzero(np.diff(leaders[order], prepend=-1))
+    firsts = _run_starts(leaders[order])
     sources = sources[order]
     codes = field_numbers[sources] * 2 + (members.flags[sources] & SPARSE)
     shape_numbers, shape_codes = _find_shapes(codes, firsts)
     return Samples(
-        keys=join_names([keys[leader] for leader in order[firsts].tolist()]),
+        keys=join_names(keys[order[firsts]].tolist()),
         first_members=firsts,
         shape_numbers=shape_numbers,
         shapes=[
-            tuple(Field(b"." + fields[code // 2], bool(code % 2)) for code in shape)
+            tuple(Field(fields[code // 2], bool(code % 2)) for code in shape)
             for shape in shape_codes
         ],
         spans=members.spans.take(sources, axis=0),
     )
+
+
+def _cut(names: bytes, starts: Ints, ends: Ints) -> NDArray[Any]:
+    """Those pieces of `names` as an array of strings: of fixed width, unless that would be vast."""
+    lengths = ends - starts
+    width = int(lengths.max(initial=1)) + 7 & -8
+    if width > _MAX_FIXED_WIDTH:
+        spans = zip(starts.tolist(), ends.tolist(), strict=True)
+        return np.array([names[start:end] for start, end in spans], object)
+    windows = np.ndarray(len(names) + 1, f"V{width}", names + bytes(width), strides=(1,))
+    masks = np.tri(width + 1, width, -1, np.uint8) * np.uint8(255)
+    return (windows[starts].view(np.uint8) & masks.take(lengths, axis=0).ravel()).view(f"S{width}")
+
+
+def _run_starts(values: NDArray[Any]) -> Ints:
+    return np.flatnonzero(np.append(len(values) > 0, values[1:] != values[:-1]))
+
+
+def _leaders(keys: NDArray[Any]) -> Ints:
+    """For each key, where it first appears. Only one of each run becomes a Python object."""
+    heads = _run_starts(keys)
+    firsts = heads[_first_positions(keys[heads].tolist(), len(heads))]
+    return firsts.repeat(np.diff(heads, append=len(keys)))
+
+
+def _numbered(fields: NDArray[Any]) -> tuple[list[bytes], Ints]:
+    """The distinct fields, and each field's place among them."""
+    values = fields.view(np.uint64) if fields.dtype == "S8" else fields  # these sort far faster
+    ordered = np.sort(values)
+    distinct = ordered[_run_starts(ordered)]
+    return distinct.view(fields.dtype).tolist(), distinct.searchsorted(values)
 
 
 def _first_positions(values: Iterable[bytes], count: int) -> Ints:
@@ -125,14 +156,15 @@ def _keys_with_repeats(leaders: Ints, field_numbers: Ints) -> Iterable[list[int]
 
 
 def _settle_repeats(
-    positions: list[int], fields: list[bytes], policy: str, leaders: Ints, sources: Ints
+    positions: list[int], field_numbers: Ints, policy: str, leaders: Ints, sources: Ints
 ) -> int | None:
     """Assign one key's members to samples, in place; or return a repeat that stays unexplained."""
+    fields = dict(zip(positions, field_numbers[positions].tolist(), strict=True))
     runs = [
         [position for _, position in run]
         for _, run in itertools.groupby(enumerate(positions), lambda pair: pair[1] - pair[0])
     ]
-    field_set = {fields[position] for position in positions}
+    field_set = set(fields.values())
     if all(len(run) == len({fields[at] for at in run}) == len(field_set) for run in runs):
         # The key returns whole each time, which WebDataset reads as another sample.
         for run in runs:
@@ -140,7 +172,7 @@ def _settle_repeats(
         return None
 
     leader = positions[0]
-    held: dict[bytes, int] = {}
+    held: dict[int, int] = {}
     for position in positions:
         earlier = held.setdefault(fields[position], position)
         if earlier != position and policy == "error":

@@ -4,6 +4,7 @@ Nothing here is trusted. `bulk` checks each header, and the scan cuts a run shor
 complete parser disagrees with it.
 """
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,34 +77,30 @@ def sweep(source: Source, offset: int, window_bytes: int) -> Run:
 def hop(source: Source, offset: int, most_headers: int) -> Run:
     """Read only around each header. Best where members are large."""
     pieces: list[bytes] = []
-    rows: list[int] = []
+    places: list[int] = []
     offsets: list[int] = []
-    piece, piece_offset, piece_row = b"", offset, 0
-    needed = BLOCK
-    while len(rows) < most_headers:
-        at = offset - piece_offset
-        if at + needed > len(piece):
-            piece_row += len(piece) // BLOCK
-            piece, piece_offset, at = source.read(offset, max(needed, _PIECE_BYTES)), offset, 0
-            if len(piece) < needed or piece_row * BLOCK > _MAX_HOP_BYTES:
-                break
+    held = 0
+    wanted = _PIECE_BYTES
+    with suppress(ValueError):  # a size that is not plain octal ends the run
+        while len(places) < most_headers and held + wanted <= _MAX_HOP_BYTES:
+            piece = source.read(offset, wanted)
             pieces.append(piece)
-        try:
-            step = BLOCK + (int(piece[at + 124 : at + 135], 8) + BLOCK - 1 & -BLOCK)
-        except ValueError:
-            break
-        if not BLOCK <= step <= source.size - offset:
-            break
-        if at + step > len(piece) and piece[at + 156] in EXTENSION_TYPES:
-            if step > _MAX_HOP_BYTES:
+            at, last = 0, len(piece) - BLOCK
+            while at <= last:
+                following = at + (int(piece[at + 124 : at + 135], 8) + 2 * BLOCK - 1 & -BLOCK)
+                if following <= at:
+                    raise ValueError
+                if following > last and piece[at + 156] in EXTENSION_TYPES:
+                    break  # the next piece holds it together with its data
+                places.append(held + at)
+                offsets.append(offset + at)
+                at = following
+            if len(piece) < wanted:
                 break
-            needed = step
-            continue
-        rows.append(piece_row + at // BLOCK)
-        offsets.append(offset)
-        offset += step
-        needed = BLOCK
-    return _make_run(b"".join(pieces), np.array(rows, np.int64), np.array(offsets, np.int64))
+            held, offset, wanted = held + wanted, offset + at, _PIECE_BYTES if at else 2 * wanted
+    return _make_run(
+        b"".join(pieces), np.array(places, np.int64) // BLOCK, np.array(offsets, np.int64)
+    )
 
 
 def parse_octal(words: NDArray[Any]) -> Ints:
