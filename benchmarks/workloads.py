@@ -15,7 +15,7 @@ from PIL import Image
 
 Fields = dict[str, bytes]
 
-_WORDS = ["the", "of", "a", "cat", "on", "mat", "photo", "red", "blue", "street", "two", "people", "standing", "near", "old", "house", "tree"]
+_WORDS = ["the", "of", "a", "cat", "on", "photo", "red", "street", "two", "people", "near", "house"]
 _PROSE = " ".join(random.Random(0).choices(_WORDS, k=20_000)).encode()
 
 

@@ -1,0 +1,77 @@
+"""Run the benchmarks beside their peers, and write the figures into docs/performance.md."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import reading, remote, report, sampling, scale
+from benchmarks.harness import ROOT, Bench
+
+
+def _samplers(bench):
+    return sampling.measure(bench.old_wids, bench.new_folder())
+
+
+def _tools(bench):
+    from benchmarks import tools
+
+    small, images = bench.workload("small"), bench.workload("images")
+    return tools.measure(bench.old_wids, bench.new_folder(), small, images)
+
+
+SECTIONS = {
+    "warm": [reading.small_samples, reading.images],
+    "cold": [reading.cold],
+    "opening": [reading.opening],
+    "other": [reading.other_ways],
+    "scale": [scale.many_shards, scale.large_descriptor, scale.large_shards, scale.many_keys],
+    "remote": [remote.first_sample, remote.batches, remote.cached],
+    "samplers": [_samplers],
+    "tools": [_tools],
+}
+
+
+def install(folder, *requirement_lists):
+    """Peers get folders of their own: one has our import name, and some demand torchvision."""
+    if not folder.exists():
+        partial = folder.with_suffix(".partial")
+        for requirements in requirement_lists:
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", partial]
+            subprocess.run([*pip, *requirements], check=True)
+        partial.rename(folder)
+    return folder
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default: all")
+    parser.add_argument("--work", type=Path, default=ROOT / "build" / "bench", help="needs 30 GB")
+    parser.add_argument("--no-write", action="store_true", help="only print the rows")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(unknown)}")
+    work = arguments.work.resolve()
+    work.mkdir(parents=True, exist_ok=True)
+    old_wids = install(work / "oldwids", ["--no-deps", "wids==0.1.11"])
+    peers = install(
+        work / "peers",
+        ["-r", ROOT / "benchmarks" / "peers.txt"],
+        ["--no-deps", "litdata==0.2.78", "tifffile"],
+    )
+    for section in arguments.sections or SECTIONS:
+        with tempfile.TemporaryDirectory(dir=work) as scratch:
+            os.environ["WIDS_CACHE"] = os.path.join(scratch, "own-cache")
+            bench, rows = Bench(work / "data", old_wids, peers, Path(scratch)), []
+            for measure in SECTIONS[section]:
+                for row in measure(bench):
+                    print(report.line(row), flush=True)
+                    rows.append(row)
+        if not arguments.no_write:
+            report.write_section(section, rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""Running libraries side by side, and turning their timings into rows."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import workloads
+from benchmarks.readers import OLD, OURS
+
+ROOT = Path(__file__).resolve().parent.parent
+ROUNDS = 7
+
+SAME_FOR_ALL = {
+    # Otherwise glibc hands a batch's memory back to the system, and that is what gets timed.
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_OFFLINE": "1",
+    "WIDS_CACHE_SIZE": "100GB",
+}
+
+
+@dataclass
+class Bench:
+    data: Path
+    old_wids: Path
+    peers: Path
+    scratch: Path
+
+    def workload(self, name):
+        return workloads.make(name, self.data)
+
+    def new_folder(self):
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def environment(self, name, cache=None):
+        first = {OURS: [], OLD: [self.old_wids]}.get(name, [self.peers])
+        return os.environ | SAME_FOR_ALL | {
+            "PYTHONPATH": os.pathsep.join(map(str, [*first, ROOT])),
+            "WIDS_CACHE": str(cache or self.scratch / "cache"),
+        }  # fmt: skip
+
+    def run(self, name, program, *arguments, cache=None):
+        """Run Python code under a library, and return the JSON on its last line."""
+        result = subprocess.run(
+            [sys.executable, "-W", "ignore", "-c", program, *map(str, arguments)],
+            env=self.environment(name, cache),
+            cwd=self.scratch,
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode:
+            raise RuntimeError(result.stderr)
+        return json.loads(result.stdout.splitlines()[-1])
+
+    @contextmanager
+    def process(self, name, folder, cache=None):
+        """Start a library's process, and give a function that runs a trial in it."""
+        target = self.data / "converted" / folder.name / name
+        with subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.trials", name, folder, target],
+            env=self.environment(name, cache),
+            cwd=self.scratch,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as process:
+
+            def ask(*command):
+                print(json.dumps(command), file=process.stdin, flush=True)
+                return json.loads(process.stdout.readline())
+
+            yield ask
+
+    @contextmanager
+    def side_by_side(self, workload, options, check=True):
+        """Load `{library: options}`, and with `check` make sure that all give the same bytes."""
+        folder = self.workload(workload)
+        with ExitStack() as stack:
+            sides = {name: stack.enter_context(self.process(name, folder)) for name in options}
+            for name, ask in sides.items():
+                ask("convert")
+                ask("load", options[name])
+            digests = {name: ask("warm" if check else "touch") for name, ask in sides.items()}
+            if len(set(digests.values())) != 1:
+                raise RuntimeError(f"The libraries disagree about {workload}: {digests}")
+            yield sides
+
+
+def race(sides, trial, count, rounds=ROUNDS):
+    """Each library's median. They take turns, so that a slow spell of the machine hits them all."""
+    rates = {name: [] for name in sides}
+    for seed in range(1, rounds + 1):
+        for name, ask in sides.items():
+            rates[name].append(ask(trial, seed, count))
+    return {name: statistics.median(values) for name, values in rates.items()}
+
+
+def compared(measure, values, peer, target, unit="samples/s", less_is_better=False):
+    """A row whose ratio is above 1 where we do better than `peer`."""
+    ours, theirs = values[OURS], values[peer]
+    ratio = theirs / ours if less_is_better else ours / theirs
+    row = {"measure": measure, "ours": ours, "peer": peer, "theirs": theirs, "unit": unit}
+    if target is None:
+        return row | {"ratio": ratio, "target": "", "met": True}
+    return row | {"ratio": ratio, "target": f"{target:.3g}x", "met": ratio >= target}
+
+
+def bounded(measure, ours, unit, most):
+    row = {"measure": measure, "ours": ours, "peer": None, "theirs": None, "unit": unit}
+    return row | {"ratio": None, "target": f"at most {most:g}", "met": ours <= most}

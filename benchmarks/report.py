@@ -1,0 +1,68 @@
+"""Rows to the tables and the chart of docs/performance.md."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+from benchmarks.harness import ROOT
+from benchmarks.readers import OLD, OURS
+
+PAGE = ROOT / "docs" / "performance.md"
+CHART = ROOT / "docs" / "images" / "performance.svg"
+CHARTED = ["Small, `ds[i]`, raw", "Small, batches, raw", "Images, `ds[i]`, raw"]
+
+
+def number(value):
+    if value is None:
+        return ""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"
+
+
+def line(row):
+    ratio = "" if row["ratio"] is None else f"{number(row['ratio'])}x"
+    target = row["target"] if row["met"] else f"**{row['target']}: missed**"
+    cells = [row["measure"], row["unit"], number(row["ours"]), row["peer"] or ""]
+    return "| " + " | ".join([*cells, number(row["theirs"]), ratio, target]) + " |"
+
+
+def write_section(name, rows):
+    """Replace what stands between the page's marks for this section."""
+    head = "| Measure | Unit | wids | Against | Theirs | Ratio | Target |\n|---|---|--:|---|--:|--:|---|"
+    _replace(name, "\n".join([head, *map(line, rows)]))
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    _replace(
+        "machine",
+        f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
+        f"{platform.system()}, Python {platform.python_version()}.",
+    )
+    if any(row["measure"] in CHARTED for row in rows):
+        _draw(rows)
+
+
+def _replace(name, text):
+    marks = rf"(<!-- {name} -->\n).*?(<!-- end -->)"
+    page = re.sub(
+        marks, lambda found: f"{found[1]}{text}\n{found[2]}", PAGE.read_text(), flags=re.S
+    )
+    PAGE.write_text(page)
+
+
+def _draw(rows):
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 3.2), layout="constrained")
+    for axes, measure in zip(figure.subplots(1, len(CHARTED)), CHARTED, strict=True):
+        shown = [row for row in rows if row["measure"] == measure and row["peer"] != "bare copy"]
+        rates = {row["peer"]: row["theirs"] for row in shown} | {OURS: shown[0]["ours"]}
+        names = sorted(rates, key=rates.get)
+        colours = [{OURS: "#1a73c8", OLD: "#555555"}.get(name, "#b5b5b5") for name in names]
+        bars = axes.barh(names, [rates[name] / 1000 for name in names], color=colours)
+        axes.bar_label(bars, fmt="%.0f", padding=3)
+        axes.set(title=measure.replace("`", ""), xlabel="thousand samples a second", xticks=[])
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+        axes.margins(x=0.12)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "wids"}):
+        figure.savefig(CHART, metadata={"Date": None})
