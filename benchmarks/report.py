@@ -29,8 +29,8 @@ def line(row):
 
 def write_section(name, rows):
     """Replace what stands between the page's marks for this section."""
-    head = "| Measure | Unit | wids | Against | Theirs | Ratio | Target |\n|---|---|--:|---|--:|--:|---|"
-    _replace(name, "\n".join([head, *map(line, rows)]))
+    head = "| Measure | Unit | wids | Against | Theirs | Ratio | Target |"
+    _replace(name, "\n".join([head, "|---|---|--:|---|--:|--:|---|", *map(line, rows)]))
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     _replace(
         "machine",

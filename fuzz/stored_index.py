@@ -19,8 +19,7 @@ with atheris.instrument_imports(include=["wids"]):
     from wids.tar.names import NameCodec
 
 FIXTURE = Path(__file__).parent.parent / "tests" / "fixtures" / "v1"
-SOUND = next(FIXTURE.glob(".wids/*.idx")).read_bytes()
-SECTIONS = [SOUND[part] for part in container.unpack(SOUND[:8], SOUND, 5)]
+SOUNDS = [path.read_bytes() for path in sorted(FIXTURE.glob(".wids/*.idx"))]
 
 
 class Bounded:
@@ -35,15 +34,16 @@ class Bounded:
 
 def mutated(data):
     """Edit a sound index and seal it again, or nothing would get past the checksum."""
+    sound = data.PickValueInList(SOUNDS)
     if data.ConsumeIntInRange(0, 15) == 0:
-        return SOUND[: data.ConsumeIntInRange(0, len(SOUND))] + data.ConsumeBytes(64)
-    sections = [bytearray(section) for section in SECTIONS]
+        return sound[: data.ConsumeIntInRange(0, len(sound))] + data.ConsumeBytes(64)
+    sections = [bytearray(sound[part]) for part in container.unpack(sound[:8], sound, 5)]
     for _ in range(data.ConsumeIntInRange(1, 5)):
         section = data.PickValueInList(sections)
         at, size = data.ConsumeIntInRange(0, len(section)), data.ConsumeIntInRange(0, 16)
         replaced = size if data.ConsumeBool() else data.ConsumeIntInRange(0, 200)
         section[at : at + replaced] = data.ConsumeBytes(size)
-    return container.pack(SOUND[:8], sections)
+    return container.pack(sound[:8], sections)
 
 
 def test_one_input(raw):

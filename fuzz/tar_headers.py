@@ -43,9 +43,11 @@ def outcome(data):
 def test_one_input(raw):
     data = with_checksums(raw)
     found = outcome(data)
-    with mock.patch.object(scan, "_SWEEP_BELOW_BYTES_PER_HEADER", 0):
-        with mock.patch.object(chain, "hop", lambda source, at, most: real_hop(source, at, 0)):
-            assert outcome(data) == found
+    with (
+        mock.patch.object(scan, "_SWEEP_BELOW_BYTES_PER_HEADER", 0),
+        mock.patch.object(chain, "hop", lambda source, at, most: real_hop(source, at, 0)),
+    ):
+        assert outcome(data) == found
     with mock.patch.object(chain, "hop", sweep_first):
         assert outcome(data) == found
     if isinstance(found, str):

@@ -12,6 +12,11 @@ MAX_PADDING_BYTES = 2 << 20
 MAX_LINK_HOPS = 40
 """Symlinks followed from one member, as in Linux."""
 
+MAX_INDEX_BYTES = (1 << 32) - 1
+"""One shard's index, whose offsets have 32 bits."""
+
+MAX_REDIRECTS = 10
+
 MAX_DESCRIPTOR_BYTES = 2 << 30
 MAX_DESCRIPTOR_DEPTH = 32
 MAX_DATASETS = 100_000

@@ -141,8 +141,8 @@ def test_each_spec_gives_its_shape_and_pillows_pixels(read, spec):
     )
     for field, value in read(IMAGES, decode(spec)).items():
         expected = np.asarray(Image.open(io.BytesIO(IMAGES[field[1:]])).convert(mode))
-        if "torch" in spec:
-            expected = np.atleast_3d(expected).transpose(2, 0, 1)
+        if "torch" in spec and mode != "L":
+            expected = expected.transpose(2, 0, 1)
         if not (spec.endswith("8") or spec.startswith("pil")):
             expected = (expected / 255).astype(np.float32)
         assert type(value).__module__.startswith(
@@ -178,6 +178,12 @@ def test_min_size_lets_jpeg_decode_smaller(read, min_size, shape):
 def test_a_cut_image_is_an_error_at_once(read, transformations, data):
     with pytest.raises(SampleError, match=r"x\.tar, key 'a'.*'\.jpg'"):
         read({"jpg": data}, transformations)
+
+
+def test_an_image_cannot_expand_without_limit(read, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(SampleError, match="exceeds limit"):
+        read({"jpg": IMAGES["rgb.jpg"]}, decode("rgb8"))
 
 
 def test_user_decoders_come_first_and_the_longest_ending_wins(read):

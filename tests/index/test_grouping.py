@@ -101,9 +101,8 @@ def test_no_index_serves_another_choice(tmp_path):
         assert grouped(path, duplicates="last") == [("a", {".1.x": b"2", ".2.x": b"1"})]
         assert len(grouped(path, key_dot="last")) == 3
         for prefix in "pq":  # one function, and only its state differs
-            assert (
-                grouped(path, duplicates="last", rename=lambda n: prefix + n)[0][0] == prefix + "a"
-            )
+            renamed = grouped(path, duplicates="last", rename=lambda n, p=prefix: p + n)
+            assert renamed[0][0] == prefix + "a"
         with pytest.raises(DuplicateMemberError):
             grouped(path)
 

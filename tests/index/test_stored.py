@@ -7,7 +7,7 @@ import pytest
 from helpers import tar_bytes, write_shards, write_tar
 
 import wids.index.cached
-from wids import ShardListDataset, create_descriptor
+from wids import ShardError, ShardListDataset, create_descriptor, limits
 from wids.index import container
 from wids.index.stored import ShardIndex
 
@@ -63,7 +63,9 @@ def test_any_damage_to_a_stored_file_is_repaired(tmp_path, cache, rename):
             assert path.read_bytes() == sound
 
 
-@pytest.mark.parametrize("section, at", [(1, 0), (1, 4), (1, 8), (1, 12), (2, 7), (2, 12), (2, 39), (3, 0)])
+@pytest.mark.parametrize(
+    "section, at", [(1, 0), (1, 4), (1, 8), (1, 12), (2, 7), (2, 12), (2, 39), (3, 0)]
+)
 def test_a_published_index_whose_checksum_holds_is_still_checked(tmp_path, section, at):
     write_shards(tmp_path, [3])
     create_descriptor(tmp_path, tmp_path / "d.json")
@@ -73,6 +75,13 @@ def test_a_published_index_whose_checksum_holds_is_still_checked(tmp_path, secti
     sections[section][at] ^= 0x80
     with pytest.raises(container.DamagedIndexError):
         ShardIndex(container.pack(data[:8], sections)).check_foreign()
+
+
+def test_an_index_has_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_INDEX_BYTES", 1000)
+    write_shards(tmp_path, [50])
+    with pytest.raises(ShardError, match=r"past the limit.*smaller shards"):
+        ShardListDataset(tmp_path)
 
 
 def test_reading_works_with_no_writable_cache(tmp_path):

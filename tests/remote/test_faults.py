@@ -84,6 +84,13 @@ def test_a_page_in_place_of_the_shard_is_shown_and_never_cached(server, cache):
     assert not cached_shards(cache)
 
 
+def test_redirects_end(server):
+    server.faults = ["redirect /shard-000.tar"] * 21
+    with pytest.raises(DownloadError, match="more than 10 redirects"):
+        unpinned(server)[0]
+    assert unpinned(server)[0][".cls"] == 0
+
+
 def test_retries_end(server, monkeypatch):
     monkeypatch.setenv("WIDS_RETRIES", "2")
     server.faults = [503] * 9

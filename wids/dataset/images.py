@@ -29,7 +29,6 @@ SPECS = {
     "numpy": Spec("numpy", None),
     "pil": Spec("pil", "RGB"),
     "torch": Spec("torch", "RGB", floats=True),
-    "torch8": Spec("torch", "RGB"),
     **{f"pil{mode.lower()}": Spec("pil", mode) for mode in ("L", "RGB", "RGBA")},
     **{
         f"{prefix}{mode.lower()}{bits}": Spec(prefix or "numpy", mode, floats=not bits)
@@ -75,7 +74,7 @@ class ImageDecoder:
             return pixels
         from wids.pytorch import require_torch
 
-        channels_first = pixels[None] if mode == "L" else pixels.transpose(2, 0, 1)
+        channels_first = pixels if mode == "L" else pixels.transpose(2, 0, 1)
         return require_torch().from_numpy(np.ascontiguousarray(channels_first))
 
     def _open(self, data: bytes) -> Image.Image:

@@ -4,6 +4,7 @@ import bisect
 from collections.abc import Iterable
 from functools import partial
 
+from wids import limits
 from wids.dataset.shard import Shard, merge_spans
 from wids.errors import DownloadError
 from wids.files import open_regular
@@ -19,7 +20,6 @@ from wids.storage.store import Store
 
 _GAP_BYTES = 16 << 10
 """Fetching this much that nobody wants is cheaper than another request."""
-_MAX_INDEX_BYTES = 4 << 30
 _INDEX_NAME = "v1-published.idx"
 
 Member = tuple[int, ...]
@@ -38,7 +38,7 @@ def load_published(ref: ShardRef, rules: Rules, store: Store) -> ShardIndex:
 def fetch_published(ref: ShardRef, rules: Rules, store: Store) -> bytes:
     """Read the index that the descriptor names from where it is published, and check it."""
     if (path := store.local_path(ref.index)) is None:
-        data = store.remote.read_unremembered(ref.index, _MAX_INDEX_BYTES)
+        data = store.remote.read_unremembered(ref.index, limits.MAX_INDEX_BYTES)
     else:
         try:
             with open_regular(path) as file:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from wids import limits
 from wids.errors import ShardError
 from wids.files import Buffer
 from wids.index import container
@@ -100,8 +101,9 @@ class ShardIndex:
         )
         checks = list(map(xxh3_64_intdigest, map(memoryview(shard).__getitem__, covered)))
         about = msgspec.json.encode(msgspec.structs.replace(self.about, stamp="", md5sum=md5sum))
-        sections = [self.buffer[section] for section in self._sections[_ROWS:_CHECKS]]
-        return container.pack(_INDEX_MAGIC, [about, *sections, np.array(checks, "<u8").tobytes()])
+        return container.pack(
+            _INDEX_MAGIC, [about, *self._body(), np.array(checks, "<u8").tobytes()]
+        )
 
     def check_foreign(self) -> None:
         """Raise `DamagedIndexError` unless this is just what packing its own contents gives.
@@ -112,8 +114,9 @@ class ShardIndex:
             shapes, keys, spans, widths = list(self.shapes()), self.keys, self.spans, self._widths()
             numbers = self.rows[:, 1].astype(np.int64)
             samples = Samples(keys, widths.cumsum() - widths, numbers, shapes, spans)
+            again = ShardIndex(pack_index(samples, self.about, ""))
             sound = (
-                pack_index(samples, self.about, "", self.checks.tobytes()) == self.buffer[:]
+                (again.about, again._body()) == (self.about, self._body())
                 and len(self.checks) == len(spans)
                 and (np.diff(spans, prepend=0) >= 0).all()
                 and spans.min(initial=0) >= 0
@@ -129,6 +132,9 @@ class ShardIndex:
     @property
     def _records(self) -> NDArray[np.uint8]:
         return self._array(_RECORDS, "u1")
+
+    def _body(self) -> list[bytes]:
+        return [self.buffer[section] for section in self._sections[_ROWS:_CHECKS]]
 
     def _starts(self) -> Ints:
         return self.rows[:, 2].astype(np.int64)
@@ -159,7 +165,7 @@ def member_check(header_and_data: memoryview, data_bytes: int, with_data: bool) 
     return xxh3_64_intdigest(header_and_data[:covered])
 
 
-def pack_index(samples: Samples, about: About, shard: str, checks: bytes = b"") -> bytes:
+def pack_index(samples: Samples, about: About, shard: str) -> bytes:
     key_lengths = np.diff(terminators(samples.keys), prepend=-1) - 1
     span_bytes = SPAN_BYTES * np.diff(samples.first_members, append=len(samples.spans))
     sizes = span_bytes + (key_lengths + 8 & -8)
@@ -168,8 +174,11 @@ def pack_index(samples: Samples, about: About, shard: str, checks: bytes = b"") 
     if uniform:
         sizes[:] = sizes.max()
     starts, total = sizes.cumsum() - sizes, int(sizes.sum())
-    if total >= 1 << 32:
-        raise ShardError(f"{shard} needs an index of over 4 GiB. Split it into smaller shards.")
+    if total + ROW.size * len(sizes) + 8 * len(samples.spans) > limits.MAX_INDEX_BYTES:
+        raise ShardError(
+            f"{shard} needs an index past the limit of {limits.MAX_INDEX_BYTES} bytes. "
+            "Split it into smaller shards."
+        )
 
     records = np.zeros(total, np.uint8)
     records[_stretches(starts, span_bytes, total)] = samples.spans.astype("<i8").view("u1").ravel()
@@ -185,7 +194,7 @@ def pack_index(samples: Samples, about: About, shard: str, checks: bytes = b"") 
         record_bytes=int(sizes[0]) if uniform else 0,
         largest_member=int((samples.spans[:, 1] - samples.spans[:, 0]).max(initial=0)),
     )
-    sections = [rows.astype("<u4").tobytes(), records.tobytes(), join_names(shapes), checks]
+    sections = [rows.astype("<u4").tobytes(), records.tobytes(), join_names(shapes), b""]
     return container.pack(_INDEX_MAGIC, [msgspec.json.encode(about), *sections])
 
 

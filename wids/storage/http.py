@@ -17,6 +17,7 @@ from fsspec.asyn import get_loop
 from fsspec.implementations.http import HTTPFileSystem
 from yarl import URL
 
+from wids import limits
 from wids.errors import DownloadError
 from wids.process import per_process
 from wids.storage import urls
@@ -31,7 +32,6 @@ from wids.storage.origin import (
     stall_seconds,
 )
 
-_MAX_REDIRECTS = 10
 _MAX_RETRY_AFTER_SECONDS = 120
 _ROUTE_OPTIONS = ("proxy", "proxy_auth", "proxy_headers", "ssl")
 """These say how to reach any host. All other options may be credentials for one."""
@@ -102,7 +102,7 @@ class HttpOrigin(Origin):
     async def _get(self, headers: dict[str, str]) -> aiohttp.ClientResponse:
         """Follow redirects ourselves, since aiohttp carries custom headers to any host."""
         url = first = _verbatim(self.url)
-        for _ in range(_MAX_REDIRECTS):
+        for _ in range(limits.MAX_REDIRECTS + 1):
             options = self.options
             if not _same_party(first, url):
                 options = {key: options[key] for key in _ROUTE_OPTIONS if key in options}
@@ -125,7 +125,9 @@ class HttpOrigin(Origin):
             ):
                 raise self._refusal(response)
             url = url.join(_verbatim(response.headers["Location"]))
-        raise DownloadError(f"{self.label}: more than {_MAX_REDIRECTS} redirects. Check the URL.")
+        raise DownloadError(
+            f"{self.label}: more than {limits.MAX_REDIRECTS} redirects. Check the URL."
+        )
 
     def _refusal(self, response: aiohttp.ClientResponse) -> DownloadError:
         error = self.status_error(response.status, response.reason or "")

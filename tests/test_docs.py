@@ -1,0 +1,70 @@
+"""The manual's examples run, and its links lead somewhere.
+
+The pages on samplers and tools have tests of their own, beside those subjects.
+"""
+
+import inspect
+import json
+import re
+
+import pytest
+from helpers import ROOT, finish_prefetching, write_json
+from PIL import Image
+from servers import FaultyServer
+
+import wids
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with wids.ShardWriter("data/train-%03d.tar", maxcount=50, descriptor="train.json") as writer:
+        for number in range(100):
+            sample = {
+                "__key__": f"{number:06}",
+                "jpg": Image.new("RGB", (32, 32)),
+                "cls": number % 10,
+            }
+            writer.write(sample | ({"txt": "a caption"} if number % 2 else {}))
+    return tmp_path / "data"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/reading.md", "docs/remote.md", "docs/api.md"])
+def test_examples_run(page, data):
+    if page == "README.md":
+        pytest.importorskip("torch")
+    names = {}
+    with FaultyServer(data.parent) as server:
+        for block in blocks(page, "python"):
+            exec(block.replace("https://example.com", server.url), names)
+        finish_prefetching()
+    assert "wids" in names
+
+
+def test_the_example_descriptor_loads(data):
+    (example,) = blocks("docs/formats.md", "json")
+    ds = wids.ShardListDataset(write_json(data / "example.json", json.loads(example)))
+    assert [source.share for source in ds.layout.sources] == pytest.approx([0.1, 0.9])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_api_page_has_every_name_and_option():
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    options = inspect.signature(wids.ShardListDataset.__init__).parameters
+    assert [name for name in [*wids.__all__, *list(options)[1:]] if name not in page] == []
+    assert all(getattr(wids, name) for name in wids.__all__)
