@@ -97,6 +97,7 @@ def test_without_md5_only_headers_are_read(monkeypatch):
     before = bytes_read()
     wids.create_descriptor("big.tar", "i.json", md5=False)
     assert bytes_read() - before < 1 << 20
+    assert wids.verify("i.json", md5=False).findings == []
 
 
 def test_wids_0_1_11_reads_it(shards):

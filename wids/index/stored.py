@@ -21,6 +21,7 @@ from wids.index.container import DamagedIndexError
 from wids.index.grouping import Field, Ints, Samples, Shape
 from wids.tar.header import BLOCK
 from wids.tar.members import Members, join_names, terminators
+from wids.tar.source import Source
 
 ROW = struct.Struct("<4I")
 """A sample's first member, its shape, the offset of its record, and the length of its key."""
@@ -92,14 +93,17 @@ class ShardIndex:
     def shapes(self) -> Iterator[Shape]:
         return map(parse_shape, self.shape_table.split(b"\0")[:-1])
 
-    def published(self, shard: Buffer, md5sum: str) -> bytes:
+    def published(self, shard: Buffer | Source, md5sum: str) -> bytes:
         """This index as it is stored beside a shard, with the checks that range reads need."""
         # `member_check` of each member, with no Python call: those would triple the time.
         starts, ends = self.spans.T
-        covered = map(
-            slice, (starts - BLOCK).clip(0).tolist(), (ends if md5sum else starts).tolist()
-        )
-        checks = list(map(xxh3_64_intdigest, map(memoryview(shard).__getitem__, covered)))
+        firsts, lasts = (starts - BLOCK).clip(0), ends if md5sum else starts
+        if isinstance(shard, Source):
+            covered = map(shard.read, firsts.tolist(), (lasts - firsts).tolist())
+            checks = list(map(xxh3_64_intdigest, covered))
+        else:
+            slices = map(slice, firsts.tolist(), lasts.tolist())
+            checks = list(map(xxh3_64_intdigest, map(memoryview(shard).__getitem__, slices)))
         about = msgspec.json.encode(msgspec.structs.replace(self.about, stamp="", md5sum=md5sum))
         return container.pack(
             _INDEX_MAGIC, [about, *self._body(), np.array(checks, "<u8").tobytes()]

@@ -1,10 +1,12 @@
 """The checks that `verify` makes on one shard. They trust nothing that the cache remembers."""
 
+import mmap
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +32,7 @@ from wids.tar.header import BLOCK
 from wids.tar.members import Members
 from wids.tar.scan import scan
 from wids.tools.findings import MAX_EXAMPLES, Findings
-from wids.tools.survey import forgo_read_ahead, stored_md5, unclaimed
+from wids.tools.survey import stored_md5, unclaimed
 
 _MAX_FIELDS = 256
 """Where every sample has fields of its own, only the commonest can be ones that most have."""
@@ -56,8 +58,9 @@ def inspect(ref: ShardRef, *, store: Store, rules: Rules, md5: bool, decode: boo
     opened = store.open(unclaimed(ref))
     with opened.file as file:
         data = map_file(file)
-        if not (md5 or decode):
-            forgo_read_ahead(data)
+        if not (md5 or decode) and data and hasattr(mmap, "MADV_RANDOM"):
+            # Or the kernel would read the data around each header that is touched.
+            cast(mmap.mmap, data).madvise(mmap.MADV_RANDOM)
         md5sum = stored_md5(opened, data) if md5 and ref.md5sum else None
         _compare(findings, ref, "filesize", opened.stored_bytes)
         _compare(findings, ref, "md5sum", md5sum)

@@ -1,7 +1,7 @@
 """What a descriptor says of one shard: found by reading it once, and remembered in the cache."""
 
 import json
-import mmap
+import os
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,8 +16,10 @@ from wids.storage import urls
 from wids.storage.ref import ShardRef
 from wids.storage.store import Opened, Store
 from wids.tar.scan import open_shard
+from wids.tar.source import Source
 
 _MAGIC, _FILE_NAME = b"WIDSSURV", f"v{container.VERSION}-survey.copy"
+_FAR_APART_BYTES = 16 << 10
 
 
 class Survey(NamedTuple):
@@ -63,19 +65,17 @@ def stored_md5(opened: Opened, data: Buffer) -> str:
         return md5_of(map_file(file))
 
 
-def forgo_read_ahead(data: Buffer) -> None:
-    """Keep the kernel from reading the data around each header that is touched."""
-    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_RANDOM"):
-        data.madvise(mmap.MADV_RANDOM)
-
-
 def _read(ref: ShardRef, store: Store, rules: Rules, md5: bool) -> Survey:
     opened = store.open(ref)
-    data, index = map_opened(opened, ref, rules)
-    if not md5:
-        forgo_read_ahead(data)
-    md5sum = stored_md5(opened, data) if md5 else ""
-    published = b"" if _is_unpacked(opened, data) else index.published(data, md5sum)
+    # Mapping closes the file.
+    with open(os.dup(opened.file.fileno()), "rb", buffering=0) as file:
+        data, index = map_opened(opened, ref, rules)
+        md5sum = stored_md5(opened, data) if md5 else ""
+        published = b""
+        if not _is_unpacked(opened, data):
+            # A map is faster, unless it would bring in far more around each header than is used.
+            by_reads = not md5 and len(data) > _FAR_APART_BYTES * len(index.spans)
+            published = index.published(Source(file) if by_reads else data, md5sum)
     if opened.lease.is_outdated():
         raise ShardError(f"{ref.label} changed while it was being read. Wait until it is written.")
     return Survey(index.count, opened.stored_bytes, md5sum, published)
