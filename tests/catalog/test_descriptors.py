@@ -154,6 +154,20 @@ def test_a_wrong_count_gives_both_numbers_and_the_repair(load, count):
         list(ds)
 
 
+@pytest.mark.parametrize("rename", [None, str.lower])
+def test_a_shard_with_no_end_marker_reads_only_if_something_vouches_for_it(load, tmp_path, rename):
+    whole = (tmp_path / "shard-001.tar").read_bytes()
+
+    def read(members, **claims):
+        (tmp_path / "x.tar").write_bytes(whole[: members * 2048])
+        return load([{"url": "x.tar", **claims}], rename=rename).column("cls")
+
+    assert read(6, nsamples=3) == read(6, filesize=6 * 2048) == [2, 3, 4]
+    for members, claims in [(6, {}), (4, {}), (4, {"nsamples": 3}), (5, {"nsamples": 3})]:
+        with pytest.raises(ShardError, match=r"x\.tar seems cut.*no end marker.*truncate"):
+            read(members, **claims)
+
+
 def test_a_wrong_size(load):
     with pytest.raises(ShardError, match=r"has 10240 bytes.* 999\..*--recount"):
         load([ENTRIES[0] | {"filesize": 999}])[0]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from helpers import fields_of, text_of, write_shards, write_tar
 
-from wids import ShardListDataset
+from wids import ShardError, ShardListDataset
 
 
 @pytest.fixture
@@ -87,6 +87,18 @@ def test_a_subclasss_getitem_is_honoured_everywhere(entries):
     assert Twice(entries).__getitems__([15, 2]) == [70, 10]
 
 
+class Forgiving(ShardListDataset):
+    def __getitem__(self, index):
+        try:
+            return super().__getitem__(index)[".cls"]
+        except ShardError:
+            return -1
+
+
+def test_a_subclass_can_handle_a_bad_shard_in_a_batch(entries, tmp_path):
+    assert Forgiving([*entries, (tmp_path / "gone.tar", 1)]).__getitems__([2, 8]) == [2, -1]
+
+
 @pytest.mark.parametrize("transformations", [None, []])
 def test_raw_values_are_real_bytesio(entries, transformations):
     value = ShardListDataset(entries, transformations=transformations)[2][".cls"]
@@ -144,6 +156,8 @@ def test_odd_keys_round_trip(tmp_path, monkeypatch):
     assert ds[0]["__key__"].encode(errors="surrogateescape") == b"it\x92s"
     assert [ds.index_of(key) for key in keys] == [0, 1, 2]
     assert ShardListDataset(entries, errors="latin-1")["it\x92s"]["__index__"] == 0
+    with pytest.raises(ShardError, match=r"lines-000000\.tar.*encoding="):
+        ShardListDataset(entries, errors="strict")[0]
 
 
 def test_get_shard(ds, entries):

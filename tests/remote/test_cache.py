@@ -13,8 +13,8 @@ import pytest
 from helpers import cached_shards, text_of, wait_until, write_shards, write_tar
 from servers import FaultyServer
 
-from wids import ShardListDataset, create_descriptor
-from wids.storage.cache import Cache
+from wids import ShardListDataset, create_descriptor, update_descriptor
+from wids.storage.cache import Cache, digest
 
 fork = multiprocessing.get_context("fork")
 
@@ -85,7 +85,8 @@ def test_by_default_a_tenth_of_the_disk_stays_free(server, shard_bytes, cache, m
 
     monkeypatch.delenv("WIDS_CACHE_SIZE")
     monkeypatch.setattr(shutil, "disk_usage", disk_usage)
-    assert len(list(dataset(server))) == 200 and len(cached_shards(cache)) == 2
+    assert [dataset(server)[i][".cls"] for i in (0, 50, 100, 150)] == [0, 50, 100, 150]
+    assert len(cached_shards(cache)) == 2
 
 
 @pytest.mark.filterwarnings("ignore:.*outside the cache")
@@ -150,6 +151,37 @@ def test_a_killed_download_neither_blocks_nor_leaks(server, shard_bytes, cache):
     ds = dataset(server, cache_size=1.5 * shard_bytes)
     assert (ds[50][".cls"], held_bytes(cache)) == (50, shard_bytes)
     assert (ds[0][".cls"], held_bytes(cache)) == (0, shard_bytes)
+
+
+def test_a_dead_draft_under_the_same_lock_is_swept(server, shard_bytes, cache):
+    name = digest(f"{server.url}/shard-000.tar")[:4].ljust(32, "0")
+    write_tar(cache / "wids-v1" / "drafts" / f"{name}.{name}", [("a", bytes(shard_bytes))])
+    assert dataset(server, cache_size=1.5 * shard_bytes)[0][".cls"] == 0
+    assert held_bytes(cache) == shard_bytes
+
+
+def test_filling_the_cache_does_not_list_it_for_each_shard(server, monkeypatch):
+    ds = dataset(server)
+    ds[0]
+    monkeypatch.delattr(Cache, "holdings")
+    assert ds.column("cls") == list(range(200))
+
+
+def test_an_idle_dataset_lets_go_of_evicted_shards(server, served, cache):
+    idle = dataset(server)
+    idle.column("cls")
+    Cache(cache, None).clear()
+    ShardListDataset(served / "d.json")[0]
+    assert len(idle._pool.open) == 2
+
+
+def test_a_remote_descriptor_cannot_lift_the_limit(server, served, shard_bytes, cache):
+    update_descriptor(served / "d.json", keep=True)
+    ds = dataset(server, cache_size=2.5 * shard_bytes)
+    assert ([ds[i][".cls"] for i in (0, 50, 100)], len(cached_shards(cache))) == ([0, 50, 100], 2)
+    options = {"base": server.url, "remote": "download", "cache_size": 2.5 * shard_bytes}
+    ShardListDataset(served / "d.json", **options).column("cls")
+    assert len(cached_shards(cache)) == 4
 
 
 def soak_reader(url, limit, seed, reads):

@@ -3,6 +3,7 @@
 import errno
 import logging
 import sys
+import time
 import traceback
 
 import pytest
@@ -10,6 +11,7 @@ from helpers import cached_shards, run_python, write_tar
 from servers import FaultyServer
 
 from wids import DownloadError, ShardError, ShardListDataset, WidsError
+from wids.storage import urls
 from wids.storage.slot import Draft
 
 
@@ -130,6 +132,46 @@ def test_a_copy_is_checked_once_for_each_dataset_object(server):
     assert [request.range for request in server.log] == ["bytes=0-0"]
 
 
+def test_a_copy_of_unstated_length_is_recognised(server):
+    server.fault = lambda request: None if request.range else "no-length"
+    assert [unpinned(server)[0][".cls"] for _ in range(2)] == [0, 0]
+    assert len(server.downloads()) == 1
+
+
+def test_a_busy_origin_is_not_taken_for_an_absent_one(server, served):
+    unpinned(server)[0]
+    (served / "shard-000.tar").write_bytes((served / "shard-001.tar").read_bytes())
+    server.faults = [503, 429, 503]
+    assert unpinned(server)[0][".cls"] == 50
+
+
+def test_a_glob_loses_no_folder_to_a_fault(server, served, monkeypatch):
+    monkeypatch.setenv("WIDS_TIMEOUT", "1")
+    for name in "ab":
+        write_tar(served / "deep" / name / "x.tar", [("k.txt", name.encode())])
+    stalls = [1.5]
+
+    def stall_once(request):
+        if request.path.startswith("/deep/b") and stalls:
+            time.sleep(stalls.pop())
+
+    server.fault = stall_once
+    assert ShardListDataset(f"{server.url}/deep/*/*.tar").column("txt") == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "url, shown",
+    [
+        ("https://me:SEC/RET@host/a.tar", "https://host/a.tar"),
+        ("http://host:80/a@1.tar", "http://host:80/a@1.tar"),
+        ("hf://datasets/org/name@main/a.tar", "hf://datasets/org/name@main/a.tar"),
+        ("pipe:AUTH='Bearer SECRET' get -H 'X: SECRET' s3://b/a.tar", "pipe:get ... s3://b/a.tar"),
+    ],
+)
+def test_how_urls_are_shown(url, shown):
+    assert urls.redact(url) == shown
+
+
 @pytest.mark.parametrize("name", ["d.json", "*.tar"])
 def test_a_warm_cache_works_offline(served, name):
     with FaultyServer(served) as server:
@@ -187,6 +229,11 @@ class TestPipe:
         url = "pipe:" + command.format(f"{served}/shard-00{{0..1}}.tar")
         assert ShardListDataset(url).column("cls") == list(range(100))
         assert len(cached_shards(cache)) == 2
+
+    def test_output_that_stops_between_members_is_never_cached(self, served, cache):
+        with pytest.raises(DownloadError, match="before its end"):
+            ShardListDataset([f"pipe:head -c 2048 {served}/shard-000.tar"])
+        assert not cached_shards(cache)
 
     def test_a_descriptor(self, served):
         assert ShardListDataset(f"pipe:cat {served}/d.json", base=served)[199][".cls"] == 199

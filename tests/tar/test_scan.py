@@ -190,6 +190,13 @@ def test_a_pax_size_overrides_the_headers_in_the_middle_of_a_run():
     assert listed(data)[200] == ("odd.tar", inner)
 
 
+def test_both_parsers_pass_over_damage_in_a_record_that_does_not_matter():
+    record = b"15 SCHILY.ino!\n"
+    for kind in (b"x", b"X"):  # only the first is parsed in bulk
+        archive = header_of("x", len(record), kind) + record.ljust(512, b"\0") + header_of("a", 0)
+        assert listed(archive) == [("a", b"")]
+
+
 def test_rare_but_valid_headers():
     def edited(name, start, replacement, size=1):
         header = bytearray(header_of(name, size))

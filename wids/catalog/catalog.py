@@ -54,6 +54,8 @@ class Catalog:
             raise DescriptorError(f"{place.label} names no shard.")
         self.spec = {key: value for key, value in spec.items() if key != "shardlist"}
         """The descriptor's other keys."""
+        # Someone else's descriptor must not lift the cache's limit.
+        self.keep = spec.get("keep") is True and not place.is_remote
         self.counts = np.concatenate([part.entries.counts for part in self.parts])
         if self.counts.sum(dtype=float) > limits.MAX_SAMPLES:
             raise DescriptorError(f"{place.label} counts over {limits.MAX_SAMPLES} samples.")

@@ -1,5 +1,6 @@
 """A shard's bytes together with its index."""
 
+import errno
 from dataclasses import replace
 
 from wids.errors import ShardError
@@ -23,8 +24,22 @@ def index_opened(opened: Opened, ref: ShardRef, rules: Rules) -> ShardIndex:
         index = load_index(opened.file, stamp, opened.shelf, rules_for(ref, rules), ref.label)
     except OSError as error:
         raise ShardError(f"{ref.label} cannot be read: {error.strerror or error}.") from error
+    if seems_cut(index, ref):
+        expected = "" if ref.nsamples is None else f" of {ref.nsamples}"
+        raise ShardError(
+            f"{ref.label} seems cut: it stops at byte {index.about.shard_bytes} with no end "
+            f"marker, after {index.count}{expected} samples. Download or write it again. "
+            "If it is whole, add the marker: `truncate -s +1024 SHARD`."
+        )
     ref.check_count(index.count)
     return index
+
+
+def seems_cut(index: ShardIndex, ref: ShardRef) -> bool:
+    """Whether a shard has no end marker, and its size or count does not show it to be whole."""
+    if index.about.ended or ref.filesize is not None:
+        return False
+    return ref.nsamples != index.count or index.last_sample_lacks_fields()
 
 
 def map_opened(opened: Opened, ref: ShardRef, rules: Rules) -> tuple[Buffer, ShardIndex]:
@@ -34,10 +49,12 @@ def map_opened(opened: Opened, ref: ShardRef, rules: Rules) -> tuple[Buffer, Sha
         try:
             data = map_file(file)
         except OSError as error:
-            raise ShardError(
-                f"{ref.label} cannot be mapped: {error.strerror}. If memory is limited "
-                "(`ulimit -v`), lower lru_size."
-            ) from error
+            remedy = (
+                "If memory is limited (`ulimit -v`), lower lru_size."
+                if error.errno == errno.ENOMEM
+                else "Copy it to another file system, or name it by its URL if this is a mount."
+            )
+            raise ShardError(f"{ref.label} cannot be mapped: {error.strerror}. {remedy}") from error
     if len(data) != index.about.shard_bytes:
         raise ShardError(
             f"{ref.label} changed while it was being opened. Wait until it is written."

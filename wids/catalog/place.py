@@ -41,7 +41,7 @@ class Place:
                 f"{self.label} names {urls.redact(url)}, but a file may not name a command or a "
                 "chained URL. If you trust it, pass it to ShardListDataset in a list."
             )
-        if self._is_remote and not self._may_reach(url):
+        if self.is_remote and not self._may_reach(url):
             raise DescriptorError(
                 f"{self.label} names {urls.redact(url)}, but a remote descriptor may not name "
                 "local files. If you trust it, download it first."
@@ -49,7 +49,7 @@ class Place:
         return url
 
     @property
-    def _is_remote(self) -> bool:
+    def is_remote(self) -> bool:
         return urls.scheme(self.file or "") not in ("file", "pipe")
 
     def _may_reach(self, url: str) -> bool:

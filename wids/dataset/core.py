@@ -75,7 +75,7 @@ class Samples:
         store = Store(cache, Credentials(storage_options), keep=keep, localname=localname)
 
         self._catalog = Catalog(shards, store, base=base, name=dataset_name, options=options)
-        store.keep |= self._catalog.spec.get("keep") is True
+        store.keep |= self._catalog.keep
         self._catalog.count_missing(store, rules)
         self._numbering = Numbering(self._catalog.counts)
         self._pool = Pool(self._catalog, self._numbering.starts, store, rules, remote, lru_size)

@@ -1,11 +1,17 @@
-"""For shards that are not on this machine: whether to read by range or download, and when."""
+"""For shards that are not on this machine: whether to read by range or download, and when.
 
+All that a download needs is imported here, on the caller's thread. A fork that caught a background
+thread in the middle of an import would leave that module locked in the child for ever.
+"""
+
+import encodings.idna  # noqa: F401
 import logging
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
+import filelock  # noqa: F401
 from humanfriendly import format_size
 
 from wids.catalog.catalog import Catalog
@@ -18,9 +24,11 @@ from wids.errors import DownloadError, WidsError
 from wids.index.rules import Rules
 from wids.index.stored import ShardIndex
 from wids.process import in_threads, per_process
+from wids.storage import download  # noqa: F401
 from wids.storage.cache import digest
 from wids.storage.origin import DamagedError, NoRangesError, PassingError
 from wids.storage.ref import ShardRef
+from wids.storage.room import capacity
 from wids.storage.slot import NoRoomError
 from wids.storage.store import Opened, Store
 
@@ -109,8 +117,7 @@ class Fetcher:
         """Start on the shards that are about to be read, given the number of reads in each."""
         for number in counts:
             if self._store.local_path(url := self._catalog[number].url) is None:
-                # A fork that caught another thread importing the back end would leave a lock held.
-                self._store.remote.origin(url)
+                self._store.remote.origin(url)  # imports the back end
                 break
         self._planning().submit(object(), partial(self._plan_prefetch, counts, planner))
 
@@ -159,7 +166,7 @@ class Fetcher:
             self._background().submit(number, partial(self._download_if_fitting, number, working))
 
     def _download_if_fitting(self, number: int, working: dict[int, int]) -> None:
-        if sum(working.values()) <= self._store.cache.capacity():
+        if sum(working.values()) <= capacity(self._store.cache):
             spare = {digest(self._catalog[other].url) for other in working}
             self._download_ahead(self._catalog[number], spare)
 
@@ -167,7 +174,7 @@ class Fetcher:
         refs = {number: self._catalog[number] for number in counts}
         refs = {n: ref for n, ref in refs.items() if self._store.local_path(ref.url) is None}
         self._announced.append({digest(ref.url) for ref in refs.values()})
-        fits = sum(ref.filesize or 0 for ref in refs.values()) <= self._store.cache.capacity()
+        fits = sum(ref.filesize or 0 for ref in refs.values()) <= capacity(self._store.cache)
         for number, ref in refs.items():
             job = partial(self._prefetch_shard, number, ref, counts[number] * fits, planner)
             self._background().submit(number, job)

@@ -24,7 +24,12 @@ _MAX_CREDIT_SECONDS = 0.05
 _MAX_ORPHANS = 2
 _MAX_PAGE_TABLE_GROWTH = 256 << 20
 
-_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
+_pools: "set[weakref.ref[Pool]]" = set()
+"""Not a WeakSet, which cannot be listed while another thread adds to it."""
+
+
+def _all_pools() -> list["Pool"]:
+    return [pool for reference in _pools.copy() if (pool := reference())]
 
 
 class Pool:
@@ -55,7 +60,7 @@ class Pool:
         self._page_table_floor = paging.page_table_bytes()
         self._process_max_open = paging.max_open_shards()
         self._fetcher: Fetcher | None = None
-        _pools.add(self)
+        _pools.add(weakref.ref(self, _pools.discard))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pool, (
@@ -94,7 +99,9 @@ class Pool:
             if ranged := {number: shard for number, shard in found.items() if shard.lease is None}:
                 found |= self._read_ranges(ranged, numbers, indices, planner)
             if at_hand is not self.open:
-                at_hand.update({n: shard for n, shard in found.items() if n in self.open})
+                at_hand.update(
+                    {n: shard for n, shard in found.items() if shard.lease and n in self.open}
+                )
             shards = [found[number] for number in numbers]
         self._pager.announce(shards, indices)
         return shards
@@ -200,7 +207,7 @@ class Pool:
         )
         paging.limit_read_ahead(shard)
         self.misses += 1
-        excess = sum(len(pool.open) for pool in _pools) - self._process_max_open
+        excess = sum(len(pool.open) for pool in _all_pools()) - self._process_max_open
         if self._max_open is not None:
             excess = max(excess, len(self.open) - self._max_open)
         if excess > 0:
@@ -211,10 +218,10 @@ class Pool:
     def _tidy(self) -> None:
         """Give back what open maps hold on to: evicted files' disk space, and page tables."""
         start = monotonic()
-        orphans = [
-            n for n, shard in list(self.open.items()) if shard.lease and shard.lease.is_orphan()
-        ]
-        self._drop(orphans[:-_MAX_ORPHANS])
+        for pool in _all_pools():  # a validation set may lie idle for hours
+            shards = list(pool.open.items())
+            orphans = [n for n, shard in shards if shard.lease and shard.lease.is_orphan()]
+            pool._drop(orphans[:-_MAX_ORPHANS])
         # Page tables take 0.2% of all the data that was ever touched, until it is unmapped.
         if paging.page_table_bytes() > self._page_table_floor + _MAX_PAGE_TABLE_GROWTH:
             self._drop(self.open)

@@ -4,13 +4,15 @@ import bisect
 from collections.abc import Iterable
 from functools import partial
 
+import numpy as np
+
 from wids import limits
 from wids.dataset.shard import Shard, merge_spans
 from wids.errors import DownloadError
 from wids.files import open_regular
 from wids.index.container import DamagedIndexError
 from wids.index.rules import Rules
-from wids.index.stored import ShardIndex, check_start, member_check
+from wids.index.stored import ShardIndex, check_start, member_checks
 from wids.storage import urls
 from wids.storage.cache import Folder
 from wids.storage.origin import DamagedShardError, Origin
@@ -103,7 +105,10 @@ class Pieces:
 
     def __getitem__(self, span: slice) -> bytes:
         piece = self._piece_of(span.start)
-        return self._data[piece][span.start - piece : span.stop - piece]
+        data = self._data[piece]
+        if not piece <= span.start <= span.stop <= piece + len(data):
+            raise LookupError(f"bytes {span.start} to {span.stop} were not fetched")
+        return data[span.start - piece : span.stop - piece]
 
     def _piece_of(self, member_start: int) -> int:
         return self._starts[bisect.bisect_right(self._starts, check_start(member_start)) - 1]
@@ -111,14 +116,16 @@ class Pieces:
     def _accept(
         self, start: int, end: int, members: list[Member], data: bytes, size: int | None
     ) -> None:
-        about, checks, view = self._index.about, self._index.checks, memoryview(data)
+        about = self._index.about
         if size not in (None, about.shard_bytes):
             raise self._mismatch(f"it has {size} bytes, not {about.shard_bytes}")
         if len(data) != end - start:
             raise self._mismatch(f"a request for {end - start} bytes brought {len(data)}")
-        for first, last, row in members:
-            covered = view[check_start(first) - start : last - start]
-            if member_check(covered, last - first, bool(about.md5sum)) != checks[row]:
+        table = np.array(members, np.int64)
+        found = member_checks(data, table[:, :2] - start, bool(about.md5sum))
+        indexed = self._index.checks[table[:, 2]].tolist()
+        for (first, _, _), check, expected in zip(members, found, indexed, strict=True):
+            if check != expected:
                 raise self._mismatch(f"the member at byte {first} is not the one that was indexed")
         self._data[start] = data
 

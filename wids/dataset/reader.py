@@ -18,7 +18,7 @@ from wids.dataset.preload import preload
 from wids.dataset.recovery import OnError
 from wids.dataset.shard import Shard
 from wids.dataset.transforms import Decoder, FieldError, Transform, default_decoder
-from wids.errors import SampleError
+from wids.errors import SampleError, WidsError
 
 _COLUMN_BATCH = 1024
 _ITERATION_BATCH = 256
@@ -91,9 +91,10 @@ class Reader:
     @contextmanager
     def staged(self, indices: Ints) -> Iterator[None]:
         """Fetch a batch together, for a subclass that will ask for its samples one by one."""
-        shards, positions = self._ready(indices, self.planner)
-        self._pool.accesses -= len(positions)
-        self._staged = dict(zip(positions, shards, strict=True))
+        with suppress(WidsError):  # the subclass meets it again, and may want to handle it
+            shards, positions = self._ready(indices, self.planner)
+            self._pool.accesses -= len(positions)
+            self._staged = dict(zip(positions, shards, strict=True))
         try:
             yield
         finally:

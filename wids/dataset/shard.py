@@ -78,7 +78,10 @@ class Shard:
                 sample[field] = convert(data[record[start] : record[end]])
             except Exception:
                 sample[field] = plan.convert_again(field, data[record[start] : record[end]])
-        sample["__key__"] = record[-1].rstrip(b"\0").decode(self._encoding, self._errors)
+        try:
+            sample["__key__"] = record[-1].rstrip(b"\0").decode(self._encoding, self._errors)
+        except UnicodeDecodeError:
+            sample["__key__"] = self.key(index)  # raises the error that names the shard
         sample["__index__"] = index
         sample["__shardindex__"] = row
         return sample

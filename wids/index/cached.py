@@ -10,8 +10,9 @@ from wids.files import Buffer, Stamp
 from wids.index import container
 from wids.index.container import DamagedIndexError
 from wids.index.grouping import group
+from wids.index.listing import pack_listing, unpack_listing
 from wids.index.rules import Rules
-from wids.index.stored import About, ShardIndex, pack_index, pack_listing, unpack_listing
+from wids.index.stored import About, ShardIndex, pack_index
 from wids.tar.members import Members
 from wids.tar.scan import scan
 
@@ -38,9 +39,10 @@ def load_index(file: BinaryIO, stamp: str, shelf: Shelf, rules: Rules, shard: st
         index = ShardIndex(shelf.load(f"{name}.idx"))
         if index.about.stamp == stamp and index.about.grouping == rules.recorded():
             return index
-    samples = group(members or _scan_unchanged(file, shard), rules, shard)
-    about = About(Stamp.of(file.fileno()).size, rules.recorded(), stamp)
-    return ShardIndex(shelf.save(f"{name}.idx", pack_index(samples, about, shard)))
+    members = members or _scan_unchanged(file, shard)
+    about = About(Stamp.of(file.fileno()).size, rules.recorded(), stamp, ended=members.ended)
+    packed = pack_index(group(members, rules, shard), about, shard)
+    return ShardIndex(shelf.save(f"{name}.idx", packed))
 
 
 def _load_listing(file: BinaryIO, stamp: str, shelf: Shelf, shard: str) -> Members:

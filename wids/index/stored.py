@@ -20,14 +20,14 @@ from wids.index import container
 from wids.index.container import DamagedIndexError
 from wids.index.grouping import Field, Ints, Samples, Shape
 from wids.tar.header import BLOCK
-from wids.tar.members import Members, join_names, terminators
+from wids.tar.members import join_names, terminators
 from wids.tar.source import Source
 
 ROW = struct.Struct("<4I")
 """A sample's first member, its shape, the offset of its record, and the length of its key."""
 SPAN_BYTES = 16
 
-_INDEX_MAGIC, _LISTING_MAGIC = b"WIDSINDX", b"WIDSLIST"
+_MAGIC = b"WIDSINDX"
 _ABOUT, _ROWS, _RECORDS, _SHAPES, _CHECKS = range(5)
 _SPARSE_MARK = b"S"
 
@@ -42,6 +42,7 @@ class About(msgspec.Struct, frozen=True, omit_defaults=True):
     record_bytes: int = 0
     """If set, all samples have one shape and records of this size, so reads can skip the rows."""
     largest_member: int = 0
+    ended: bool = True
 
 
 class ShardIndex:
@@ -51,7 +52,7 @@ class ShardIndex:
 
     def __init__(self, buffer: Buffer) -> None:
         self.buffer = buffer
-        self._sections = container.unpack(_INDEX_MAGIC, buffer, 5)
+        self._sections = container.unpack(_MAGIC, buffer, 5)
         try:
             self.about = msgspec.json.decode(buffer[self._sections[_ABOUT]], type=About)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
@@ -87,27 +88,21 @@ class ShardIndex:
 
     @property
     def checks(self) -> NDArray[np.uint64]:
-        """Each member's `member_check`. Only published indexes have them."""
+        """Each member's hash from `member_checks`. Only published indexes have them."""
         return self._array(_CHECKS, "<u8")
 
     def shapes(self) -> Iterator[Shape]:
         return map(parse_shape, self.shape_table.split(b"\0")[:-1])
 
+    def last_sample_lacks_fields(self) -> bool:
+        """Whether it has fewer members than the sample before it, as after a cut."""
+        return bool((np.diff(self._widths()[-2:]) < 0).any())
+
     def published(self, shard: Buffer | Source, md5sum: str) -> bytes:
         """This index as it is stored beside a shard, with the checks that range reads need."""
-        # `member_check` of each member, with no Python call: those would triple the time.
-        starts, ends = self.spans.T
-        firsts, lasts = (starts - BLOCK).clip(0), ends if md5sum else starts
-        if isinstance(shard, Source):
-            covered = map(shard.read, firsts.tolist(), (lasts - firsts).tolist())
-            checks = list(map(xxh3_64_intdigest, covered))
-        else:
-            slices = map(slice, firsts.tolist(), lasts.tolist())
-            checks = list(map(xxh3_64_intdigest, map(memoryview(shard).__getitem__, slices)))
+        checks = member_checks(shard, self.spans, bool(md5sum))
         about = msgspec.json.encode(msgspec.structs.replace(self.about, stamp="", md5sum=md5sum))
-        return container.pack(
-            _INDEX_MAGIC, [about, *self._body(), np.array(checks, "<u8").tobytes()]
-        )
+        return container.pack(_MAGIC, [about, *self._body(), np.array(checks, "<u8").tobytes()])
 
     def check_foreign(self) -> None:
         """Raise `DamagedIndexError` unless this is just what packing its own contents gives.
@@ -164,9 +159,16 @@ def check_start(member_start: int) -> int:
     return max(0, member_start - BLOCK)
 
 
-def member_check(header_and_data: memoryview, data_bytes: int, with_data: bool) -> int:
-    covered = len(header_and_data) - (0 if with_data else data_bytes)
-    return xxh3_64_intdigest(header_and_data[:covered])
+def member_checks(data: Buffer | Source, spans: Ints, with_data: bool) -> list[int]:
+    """Hash each member's header, and its data if asked. No Python call is made for each."""
+    starts, ends = spans.T
+    firsts, lasts = (starts - BLOCK).clip(0), ends if with_data else starts
+    if isinstance(data, Source):
+        return list(
+            map(xxh3_64_intdigest, map(data.read, firsts.tolist(), (lasts - firsts).tolist()))
+        )
+    slices = map(slice, firsts.tolist(), lasts.tolist())
+    return list(map(xxh3_64_intdigest, map(memoryview(data).__getitem__, slices)))
 
 
 def pack_index(samples: Samples, about: About, shard: str) -> bytes:
@@ -199,28 +201,10 @@ def pack_index(samples: Samples, about: About, shard: str) -> bytes:
         largest_member=int((samples.spans[:, 1] - samples.spans[:, 0]).max(initial=0)),
     )
     sections = [rows.astype("<u4").tobytes(), records.tobytes(), join_names(shapes), b""]
-    return container.pack(_INDEX_MAGIC, [msgspec.json.encode(about), *sections])
+    return container.pack(_MAGIC, [msgspec.json.encode(about), *sections])
 
 
 def _stretches(starts: Ints, lengths: NDArray[Any], total: int) -> NDArray[np.bool_]:
     """A mask of `total` places, true in these stretches. `ValueError` unless they are in order."""
     edges = np.concatenate([[0], np.stack([starts, starts + lengths], axis=1).ravel(), [total]])
     return (np.arange(len(edges) - 1) & 1).astype(bool).repeat(np.diff(edges))
-
-
-def pack_listing(members: Members, stamp: str) -> bytes:
-    """Members before grouping. The cache keeps these where `rename=` must see each name."""
-    spans = members.spans.astype("<i8").tobytes()
-    sections = [stamp.encode(), members.names, spans, members.flags.tobytes()]
-    return container.pack(_LISTING_MAGIC, sections)
-
-
-def unpack_listing(buffer: Buffer, stamp: str) -> Members:
-    made_for, names, spans, flags = (
-        buffer[at] for at in container.unpack(_LISTING_MAGIC, buffer, 4)
-    )
-    if made_for != stamp.encode():
-        raise DamagedIndexError("it describes an earlier state of the shard")
-    return Members(
-        names, np.frombuffer(spans, "<i8").reshape(-1, 2), np.frombuffer(flags, np.uint8)
-    )

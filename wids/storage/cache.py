@@ -1,7 +1,8 @@
-"""The disk cache: its layout, its size limit, and eviction.
+"""The disk cache's layout. `room` keeps it within its limit.
 
     wids-v1/shards/<hash>/    one downloaded or unpacked shard, and its indexes
     wids-v1/indexes/<hash>/   what is known of a shard or descriptor that is stored elsewhere
+    wids-v1/held              a running total of the bytes under shards/, never too low
     wids-v1/drafts/           files being written
     wids-v1/locks/            empty files, never deleted: that would admit a second holder
 
@@ -11,7 +12,6 @@ Locks only save work. Correctness rests on unique draft names and atomic renames
 import hashlib
 import os
 import re
-import shutil
 import time
 from collections.abc import Container, Iterator
 from contextlib import suppress
@@ -29,6 +29,8 @@ _OUR_FILE = re.compile(rf"\d+-{_HASH}-({_HASH})?-\d+\.tar|v\d+[-\w]*\.(idx|list|
 _SHARD_DRAFT = re.compile(rf"({_HASH})\.{_HASH}")
 _SMALL_DRAFT = re.compile(rf"\.{_HASH}\.tmp")
 _SMALL_DRAFT_SECONDS = 60
+_LOCK_DIGITS = 4
+"""Folders whose names begin alike share a lock, which bounds the number of lock files."""
 
 
 def digest(text: str) -> str:
@@ -114,11 +116,11 @@ class Cache:
         return Folder(self, os.path.join(self.root, "indexes", digest(url)))
 
     def lock(self, name: str) -> "BaseFileLock":
-        """A new lock object for a folder's name. Four digits of it bound the number of files."""
+        """A new lock object for a folder's name, or for "room"."""
         from filelock import FileLock
 
         os.makedirs(os.path.join(self.root, "locks"), exist_ok=True)
-        return FileLock(os.path.join(self.root, "locks", name[:4]))
+        return FileLock(os.path.join(self.root, "locks", name[:_LOCK_DIGITS]))
 
     def holdings(self, kind: str = "shards") -> Iterator[Holding]:
         """What is under "shards" or "indexes"."""
@@ -132,35 +134,6 @@ class Cache:
                         os.stat(folder.path).st_mtime_ns, size, KEEP_MARK in files, folder
                     )
 
-    def capacity(self) -> int:
-        """The bytes of shards that could be held, if all that may be evicted were."""
-        holdings = list(self.holdings())
-        with suppress(OSError):
-            os.makedirs(self.root, exist_ok=True)
-            return sum(held.size for held in holdings if not held.kept) - self._excess([])
-        return 0
-
-    def make_room(self, extra: int, spare: Container[str]) -> tuple[int, int, int]:
-        """Evict the least recently used shards until `extra` more bytes fit. Hold `lock("room")`.
-
-        Evicts nothing if that would not be enough. Returns the bytes still lacking, the bytes that
-        drafts hold, and the number of evictions.
-        """
-        drafts = self.sweep_drafts()
-        lacking = self._excess(drafts) + extra
-        evictions = 0
-        if lacking > 0:
-            evictable = [h for h in self.holdings() if not (h.kept or h.folder.name in spare)]
-            if sum(held.size for held in evictable) < lacking:
-                lacking -= sum(held.size for held in evictable)
-                evictable = []
-            for held in sorted(evictable, key=lambda held: held.used_ns):
-                held.folder.delete()
-                evictions += 1
-                if (lacking := lacking - held.size) <= 0:
-                    break
-        return max(0, lacking), sum(draft.st_size for draft in drafts), evictions
-
     def sweep_drafts(self, *, of: str = "") -> list[os.stat_result]:
         """Delete the drafts of dead writers, and of the folder whose lock the caller just took."""
         live = []
@@ -170,7 +143,7 @@ class Cache:
             with suppress(OSError):
                 status = path.stat()
                 if match := _SHARD_DRAFT.fullmatch(name):
-                    if match[1] == of or self._is_unlocked(match[1]):
+                    if match[1][:_LOCK_DIGITS] == of[:_LOCK_DIGITS] or self._is_unlocked(match[1]):
                         path.unlink()
                     else:
                         live.append(status)
@@ -191,16 +164,6 @@ class Cache:
                 return True
         except TimeoutError:
             return False
-
-    def _excess(self, drafts: list[os.stat_result]) -> int:
-        """How far the cache is over its limit; negative where there is room."""
-        if self.limit is not None:
-            held = sum(held.size for held in self.holdings())
-            return held + sum(draft.st_size for draft in drafts) - self.limit
-        disk = shutil.disk_usage(self.root)
-        # A draft has its final size from the start, and takes up disk only as it is written.
-        unwritten = (d.st_size - 512 * getattr(d, "st_blocks", d.st_size) for d in drafts)
-        return disk.total // 10 - disk.free + sum(max(0, size) for size in unwritten)
 
 
 def _list(folder: str | Path) -> list[str]:

@@ -15,12 +15,7 @@ from wids.storage.pipe import PipeOrigin
 from wids.storage.ref import ShardRef
 from wids.storage.slot import Draft, Found, Label, Slot
 from wids.storage.unpack import sniff_compression, unpack
-from wids.tar.header import BLOCK
 from wids.tar.scan import scan
-
-
-def version_name(version: Version) -> str:
-    return digest(repr(tuple(version)))
 
 
 def download(origin: Origin, ref: ShardRef, slot: Slot, spare: Container[str] | None) -> Found:
@@ -58,8 +53,8 @@ class _Transfer:
     def attempt(self, slot: Slot) -> Found:
         version = self._receive()
         self.resumable = None
-        self._check(version)
-        label = Label(self.draft.size, version_name(version), self.ref.md5sum)
+        self._check()
+        label = Label(self.draft.size, digest(version.tag), self.ref.md5sum)
         self.draft.trim()
         try:
             if compression := sniff_compression(self.draft.file):
@@ -68,7 +63,11 @@ class _Transfer:
                 with Draft(slot, self.spare) as unpacked:
                     unpack(self.draft.file, compression, unpacked, self.origin.label)
                     return unpacked.finish(label)
-            scan(self.draft.file, self.origin.label)
+            ended = scan(self.draft.file, self.origin.label).ended
+            if not (ended or self.ref.md5sum or self.ref.filesize or version.size):
+                raise ShardError(
+                    f"{self.origin.label} stops at byte {self.draft.size}, before its end."
+                )
         except ShardError as error:
             if self.ref.md5sum:
                 raise  # these are the bytes that the descriptor asks for
@@ -97,7 +96,7 @@ class _Transfer:
             )
         return body.version
 
-    def _check(self, version: Version) -> None:
+    def _check(self) -> None:
         shard, ref, size = self.origin.label, self.ref, self.draft.size
         ref.check_size(size, DamagedShardError)
         if ref.md5sum and self.md5.hexdigest() != ref.md5sum:
@@ -105,13 +104,3 @@ class _Transfer:
                 f"{shard} has md5sum {self.md5.hexdigest()}, but the descriptor says {ref.md5sum}. "
                 f"{ref.REPAIR}"
             )
-        vouched = ref.md5sum or ref.filesize or version.size or isinstance(self.origin, PipeOrigin)
-        if not (vouched or sniff_compression(self.draft.file) or _has_end_marker(self.draft)):
-            raise DamagedError(
-                f"{shard}: {size} bytes came, of no stated length, and no tar's end."
-            )
-
-
-def _has_end_marker(draft: Draft) -> bool:
-    draft.file.seek(max(0, draft.size - 2 * BLOCK))
-    return draft.file.read(2 * BLOCK) == bytes(2 * BLOCK)

@@ -10,7 +10,15 @@ import fsspec
 from wids.errors import DownloadError
 from wids.process import per_process
 from wids.storage import urls
-from wids.storage.origin import MAX_CONNECTIONS, Body, Origin, PassingError, Version, run
+from wids.storage.origin import (
+    MAX_CONNECTIONS,
+    Body,
+    Origin,
+    PassingError,
+    UnreachableError,
+    Version,
+    run,
+)
 
 _CHUNK_BYTES = 16 << 20
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
@@ -119,7 +127,7 @@ class FsspecOrigin(Origin):
             credentials = "Credential" in type(error).__name__
             if credentials or isinstance(error, ValueError | TypeError | NotImplementedError):
                 raise DownloadError(f"{self.describe(error)} Check storage_options.") from None
-            raise PassingError(self.describe(error)) from None
+            raise UnreachableError(self.describe(error)) from None
 
 
 def _status_of(error: Exception) -> int | None:

@@ -27,6 +27,7 @@ from wids.storage.origin import (
     NoRangesError,
     Origin,
     PassingError,
+    UnreachableError,
     Version,
     run,
     stall_seconds,
@@ -37,6 +38,20 @@ _ROUTE_OPTIONS = ("proxy", "proxy_auth", "proxy_headers", "ssl")
 """These say how to reach any host. All other options may be credentials for one."""
 
 _file_systems = per_process(dict[str, HTTPFileSystem])
+
+
+class _ListingError(Exception):
+    """Carries a fault past fsspec's walk, which takes any OSError for an empty folder."""
+
+
+class _FileSystem(HTTPFileSystem):  # type: ignore[misc]
+    async def _ls(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return await super()._ls(*arguments, **options)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise _ListingError from error
 
 
 class HttpOrigin(Origin):
@@ -81,6 +96,8 @@ class HttpOrigin(Origin):
             options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity"}
             try:
                 files = _file_system(options).glob(self.url, detail=True)
+            except _ListingError as error:
+                raise UnreachableError(self.describe(error.__cause__ or error)) from None
             except aiohttp.ClientResponseError as error:
                 raise self.status_error(error.status, error.message) from None
         return [url for url, info in files.items() if info["type"] == "file"]
@@ -142,7 +159,9 @@ class HttpOrigin(Origin):
             yield
         except (aiohttp.ClientSSLError, aiohttp.NonHttpUrlClientError, ValueError) as error:
             raise DownloadError(f"{self.describe(error)} Check the URL.") from None
-        except (aiohttp.ClientError, EOFError, asyncio.TimeoutError) as error:
+        except (aiohttp.ClientConnectorError, asyncio.TimeoutError) as error:
+            raise UnreachableError(self.describe(error)) from None
+        except (aiohttp.ClientError, EOFError) as error:
             raise PassingError(self.describe(error)) from None
 
 
@@ -207,5 +226,5 @@ def _file_system(options: dict[str, Any]) -> HTTPFileSystem:
             "raise_for_status": False,
         }
         settings = {**options, "client_kwargs": client, "skip_instance_cache": True}
-        _file_systems().setdefault(key, HTTPFileSystem(**settings))
+        _file_systems().setdefault(key, _FileSystem(**settings))
     return _file_systems()[key]

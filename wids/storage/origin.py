@@ -23,6 +23,10 @@ class PassingError(DownloadError):
     """How long the server asked us to stay away."""
 
 
+class UnreachableError(PassingError):
+    """No answer came at all."""
+
+
 class DamagedError(PassingError):
     """All the bytes came, and they are not the right ones."""
 

@@ -1,5 +1,6 @@
 """Files that a shell command produces: `pipe:command`."""
 
+import os
 import shlex
 import subprocess
 import tempfile
@@ -15,6 +16,10 @@ from wids.storage.origin import Body, DamagedError, Origin, Version
 _CHUNK_BYTES = 1 << 20
 _TARGET = "{local}"
 _CANNOT_RUN = (126, 127)
+
+
+def _quoted(path: Path) -> str:
+    return subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(str(path))
 
 
 class PipeOrigin(Origin):
@@ -37,7 +42,7 @@ class PipeOrigin(Origin):
         with tempfile.TemporaryDirectory() if self.scratch is None else nullcontext("") as folder:
             target = self.scratch or Path(folder, "shard")
             try:
-                for _ in self._output(command.replace(_TARGET, shlex.quote(str(target)))):
+                for _ in self._output(command.replace(_TARGET, _quoted(target))):
                     pass
                 if not target.exists():
                     raise DownloadError(f"{self.label} wrote no file to {_TARGET}.")

@@ -16,7 +16,14 @@ from wids.index.container import DamagedIndexError
 from wids.storage import retry, urls
 from wids.storage.cache import Cache
 from wids.storage.credentials import Credentials
-from wids.storage.origin import MAX_CONNECTIONS, Origin, PassingError, Version, run
+from wids.storage.origin import (
+    MAX_CONNECTIONS,
+    Origin,
+    PassingError,
+    UnreachableError,
+    Version,
+    run,
+)
 
 T = TypeVar("T")
 logger = logging.getLogger("wids")
@@ -118,17 +125,23 @@ class Remote:
         return answer
 
     def _if_reachable(self, url: str, ask: Callable[[Origin], T]) -> T | None:
-        """Ask with little patience, and spare a thousand shards the same wait."""
+        """Ask for what the cache can stand in for, so with less patience than usual."""
         host = urls.host(url)
         if time.monotonic() < self._offline_until.get(host, 0):
             return None
         origin = self.origin(url)
-        try:
-            return Retrying(**retry.policy(origin, retries=2))(ask, origin)
-        except PassingError as error:
-            logger.warning("Using cached copies unchecked: %s", error)
-            self._offline_until[host] = time.monotonic() + _OFFLINE_SECONDS
-            return None
+        for retries in (1, 4):
+            try:
+                return Retrying(**retry.policy(origin, retries=retries))(ask, origin)
+            except UnreachableError as error:
+                # Spare a thousand shards the same wait.
+                self._offline_until[host] = time.monotonic() + _OFFLINE_SECONDS
+                logger.warning("Using this host's cached files unchecked: %s", error)
+                return None
+            except PassingError as error:
+                failure = error
+        logger.warning("Using the cached copy unchecked: %s", failure)
+        return None
 
 
 def _read(origin: Origin, most_bytes: int) -> bytes:

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from wids.storage import room
 from wids.storage.cache import KEEP_MARK, Folder
 
 _POLL_SECONDS = 0.05
@@ -141,6 +142,7 @@ class Draft:
             # Dated back, so that even a write in this same second shows.
             written = int(time.time()) // 2 * 2 - 2
             with suppress(OSError), folder.cache.lock("room"):
+                room.add_to_total(folder.cache, self.size)
                 folder.delete(but=[KEEP_MARK])
                 os.makedirs(folder.path, exist_ok=True)
                 os.utime(self._path, (written, written))
@@ -158,8 +160,8 @@ class Draft:
         cache = self._slot.folder.cache
         while self._path is not None and size > self._reserved:
             with cache.lock("room"):
-                lacking, in_drafts, evictions = cache.make_room(
-                    size - self._reserved, self._spare or ()
+                lacking, in_drafts, evictions = room.make_room(
+                    cache, size - self._reserved, self._spare or ()
                 )
                 self._slot.counts["evictions"] += evictions
                 if not lacking or self._slot.keep:

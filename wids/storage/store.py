@@ -84,7 +84,7 @@ class Store:
         self.keep = keep
         self._localname = localname
         self._working_directory = os.getcwd()
-        self._checked_versions: dict[tuple[int, str], str] = {}
+        self._checked_versions: dict[tuple[int, str], tuple[int | None, str]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "remote"}
@@ -116,7 +116,7 @@ class Store:
         with slot.locked():
             found = self._find_download(slot, ref)
             found = found or download(self.remote.origin(ref.url), ref, slot, spare)
-        self._checked_versions[os.getpid(), ref.url] = found.label.version
+        self._checked_versions[os.getpid(), ref.url] = found.label.stored_bytes, found.label.version
         return _from_cache(found, slot, ref)
 
     def open_if_here(self, ref: ShardRef) -> Opened | None:
@@ -138,15 +138,13 @@ class Store:
         return None
 
     def _is_current(self, url: str, label: Label) -> bool:
-        from wids.storage.download import version_name
-
         key = os.getpid(), url
         if key not in self._checked_versions:
-            version = self.remote.version(url)
-            self._checked_versions[key] = (
-                label.version if version is None else version_name(version)
-            )
-        return self._checked_versions[key] == label.version
+            if (version := self.remote.version(url)) is None:
+                return True
+            self._checked_versions[key] = version.size, digest(version.tag)
+        size, tag = self._checked_versions[key]
+        return tag == label.version and size in (None, label.stored_bytes)
 
     def _open_local(self, path: str, ref: ShardRef) -> Opened:
         with ExitStack() as stack:

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import shlex
 from urllib.parse import unquote, urlsplit
 
 from wids.errors import printable
@@ -101,10 +102,19 @@ def redact(url: str) -> str:
     if is_local(url):
         return printable(url)
     if not url.startswith(PIPE):
-        return printable(re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0])
-    words = [word.strip("'\"") for word in url[len(PIPE) :].split()]
+        # A colon that no port follows opens a password, which may hold slashes.
+        bare = re.sub(r"(?<=://)(?:[^/:@\[]*:(?!\d*(?:/|$)).*|[^/]*)@", "", url)
+        return printable(bare.partition("?")[0])
+    try:
+        words = shlex.split(url[len(PIPE) :])
+    except ValueError:
+        words = []
     program = next((word for word in words if "=" not in word), "")
-    shards = [redact(word) for word in words if is_named_like_tar(word) and PIPE not in word]
+    shards = [
+        redact(word)
+        for word in words
+        if is_named_like_tar(word) and not re.search(rf"\s|{PIPE}", word)
+    ]
     return printable(" ".join([PIPE + program, "...", *shards]))
 
 

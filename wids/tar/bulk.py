@@ -131,8 +131,8 @@ def _read_pax_records(blocks: bytes, at: Ints, ends: Ints) -> tuple[Mask, Mask, 
 
     is_path = is_keyword(b" path=") & (spaced >> 48 & 0xFF != 0)
     harmless = is_path.copy()
-    for prefix in (b" mtime=", b" atime=", b" ctime=", b" SCHILY", b" LIBARC", b" hdrcha"):
+    for prefix in tar.IGNORED_PAX:
         if not harmless.all():
-            harmless |= is_keyword(prefix)
+            harmless |= is_keyword(b" " + prefix)
     harmless &= (end == at + length) & (end > keyword_at + 6) & (words[end - 1] & 0xFF == ord("\n"))
     return harmless, is_path & harmless, keyword_at, end

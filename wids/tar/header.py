@@ -23,6 +23,8 @@ DATALESS_TYPES = b"123456"
 """Links, devices, folders and pipes have no data, whatever size they state."""
 NON_FILE_TYPES = b"3456DVN"
 """GNU adds folder listings, volume labels and rename scripts. Unknown types read as files."""
+IGNORED_PAX = (b"mtime=", b"atime=", b"ctime=", b"SCHILY", b"LIBARC", b"hdrcha")
+"""How the common pax records begin that change neither a member's name nor its data."""
 
 
 class MalformedError(ValueError):
@@ -80,8 +82,10 @@ def parse_pax(body: bytes) -> list[tuple[bytes, bytes]]:
     while start < len(body) and body[start]:
         digits = body[start : start + 21].partition(b" ")[0]
         end = start + parse_decimal(digits)
-        keyword, equals, value = body[start + len(digits) + 1 : end].partition(b"=")
-        if end > len(body) or not equals or not value.endswith(b"\n"):
+        record = body[start + len(digits) + 1 : end]
+        keyword, equals, value = record.partition(b"=")
+        understood = equals or record.startswith(IGNORED_PAX)
+        if end > len(body) or not understood or not record.endswith(b"\n"):
             raise MalformedError(f"a pax record is malformed: {body[start : start + 40]!r}")
         records.append((keyword, value[:-1]))
         start = end

@@ -20,6 +20,8 @@ class Members(NamedTuple):
     spans: NDArray[np.int64]
     """(members, 2): the start and end of the data, or of the whole entry if it is sparse."""
     flags: NDArray[np.uint8]
+    ended: bool = True
+    """Whether an end marker follows them. A tar cut between two members lacks only that."""
 
     def name_list(self) -> list[bytes]:
         return self.names.split(b"\0")[:-1]
@@ -29,7 +31,8 @@ class Members(NamedTuple):
             return self
         letters = np.frombuffer(self.names, np.uint8)
         lengths = np.diff(terminators(self.names), prepend=-1)
-        return Members(letters[kept.repeat(lengths)].tobytes(), self.spans[kept], self.flags[kept])
+        names = letters[kept.repeat(lengths)].tobytes()
+        return Members(names, self.spans[kept], self.flags[kept], self.ended)
 
 
 def terminators(names: bytes) -> NDArray[np.int64]:

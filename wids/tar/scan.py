@@ -83,8 +83,9 @@ class _Scanner:
             # Runs grow while they hold and shrink when cut short, which keeps the scan linear.
             used = max(1, int(run.offsets.searchsorted(self.offset)))
             headers, bytes_per_header = 32 * used, (self.offset - start) // used
-        names, spans, flags = zip(*self.parts, strict=True)
-        members = Members(b"".join(names), np.concatenate(spans), np.concatenate(flags))
+        names, spans, flags, _ = zip(*self.parts, strict=True)
+        ended = self.offset < self.source.size
+        members = Members(b"".join(names), np.concatenate(spans), np.concatenate(flags), ended)
         if self.link_targets:
             resolve_links(members, self.link_targets)
         return members
@@ -92,7 +93,7 @@ class _Scanner:
     def _take(self, entries: bulk.Entries) -> None:
         """Add a run's entries, at least one, up to the first that ends elsewhere than guessed."""
         if not len(entries.offsets):
-            row = np.array([self.offset])
+            row = np.array([self.offset], np.int64)
             no = np.zeros(1, bool)
             entries = bulk.Entries(row, no, no, [b""], row.copy(), row.copy())
         offsets, plain, kept, names, starts, ends = entries

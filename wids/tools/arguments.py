@@ -46,7 +46,7 @@ def parse_size(text: str) -> int:
         try:
             return int(humanfriendly.parse_size(text))
         except humanfriendly.InvalidSize:
-            raise ValueError(f"{text!r} is no size. Give one such as 500MB.") from None
+            raise click.BadParameter(f"{text!r} is no size. Give one such as 500MB.") from None
 
 
 def _combined(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from wids.catalog.opening import index_opened, rules_for
+from wids.catalog.opening import index_opened, rules_for, seems_cut
 from wids.dataset import recovery
 from wids.dataset.fields import normal
 from wids.dataset.plans import Planner
@@ -28,7 +28,6 @@ from wids.index.stored import About, ShardIndex, pack_index
 from wids.storage import urls
 from wids.storage.ref import ShardRef
 from wids.storage.store import Store
-from wids.tar.header import BLOCK
 from wids.tar.members import Members
 from wids.tar.scan import scan
 from wids.tools.findings import MAX_EXAMPLES, Findings
@@ -65,19 +64,19 @@ def inspect(ref: ShardRef, *, store: Store, rules: Rules, md5: bool, decode: boo
         _compare(findings, ref, "filesize", opened.stored_bytes)
         _compare(findings, ref, "md5sum", md5sum)
         try:
-            stored = scan(file, ref.label)
-            members = rules.renamed(stored, ref.label)
+            members = rules.renamed(scan(file, ref.label), ref.label)
             samples = _group(members, rules, ref, findings)
         except ShardError as error:
             findings.add("unreadable", [str(error)])
             return result
 
-    index = ShardIndex(pack_index(samples, About(len(data), rules.recorded()), ref.label))
+    about = About(len(data), rules.recorded(), ended=members.ended)
+    index = ShardIndex(pack_index(samples, about, ref.label))
     if "repeated-name" not in findings:
         _compare(findings, ref, "nsamples", index.count)
     if ref.index and rules.rename is None and not findings:
         _check_published(findings, ref, rules, store, index, data, md5)
-    _check_ending(findings, ref, stored, data)
+    _check_ending(findings, ref, index)
     _check_names(findings, ref, members, rules)
     if not index.count:
         findings.add("empty-shard", [ref.label])
@@ -101,6 +100,7 @@ def keys_hashing_to(
         rules = replace(rules, duplicates="split")
     opened = store.open(ref)
     with opened.file:
+        ref = replace(ref, filesize=opened.stored_bytes)  # a cut has been reported already
         keys = index_opened(opened, ref, rules).keys.split(b"\0")[:-1]
     return [_text(keys[row]) for row in np.flatnonzero(np.isin(_hashes(keys), wanted))]
 
@@ -155,16 +155,14 @@ def _check_published(
             findings.add("wrong-index", [f"{urls.redact(ref.index)} is of another {ref.label}"])
 
 
-def _check_ending(findings: Findings, ref: ShardRef, members: Members, data: Buffer) -> None:
-    """A copy that stops between two members is a sound tar in every other way."""
-    if data.find(bytes(BLOCK), int(members.spans.max(initial=0))) >= 0:
+def _check_ending(findings: Findings, ref: ShardRef, index: ShardIndex) -> None:
+    if index.about.ended:
         return
-    if (ref.nsamples or ref.filesize) and not findings.keys() & {"nsamples", "filesize"}:
-        findings.add("no-end-marker", [ref.label])
+    if seems_cut(index, ref) or "filesize" in findings:
+        cut = f"{ref.label} has no end marker: it is cut at byte {index.about.shard_bytes}."
+        findings.add("unreadable", [cut])
     else:
-        findings.add(
-            "unreadable", [f"{ref.label} has no end marker: it is cut at byte {len(data)}."]
-        )
+        findings.add("no-end-marker", [ref.label])
 
 
 def _check_names(findings: Findings, ref: ShardRef, members: Members, rules: Rules) -> None:

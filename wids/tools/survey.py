@@ -32,7 +32,7 @@ class Survey(NamedTuple):
 
 def survey(ref: ShardRef, *, store: Store, rules: Rules, md5: bool) -> Survey:
     """Describe a shard as it is now. One that is unchanged since last time is not read again."""
-    ref = unclaimed(ref)
+    size, ref = ref.filesize, unclaimed(ref)
     # Not the shard's own folder in the cache: that goes when a download is evicted.
     folder = store.cache.index_folder(
         f"survey {store.local_path(ref.url) or ref.url} {rules_for(ref, rules).recorded()} {md5}"
@@ -43,7 +43,7 @@ def survey(ref: ShardRef, *, store: Store, rules: Rules, md5: bool) -> Survey:
         made_for, facts, index = (stored[at] for at in container.unpack(_MAGIC, stored, 3))
         if made_for == state:
             return Survey._make([*json.loads(facts), index])
-    found = _read(ref, store, rules, md5)
+    found = _read(ref, size, store, rules, md5)
     if state is not None:
         sections = [state, json.dumps(found[:3]).encode(), found.published_index]
         folder.save(_FILE_NAME, container.pack(_MAGIC, sections))
@@ -65,8 +65,10 @@ def stored_md5(opened: Opened, data: Buffer) -> str:
         return md5_of(map_file(file))
 
 
-def _read(ref: ShardRef, store: Store, rules: Rules, md5: bool) -> Survey:
+def _read(ref: ShardRef, size: int | None, store: Store, rules: Rules, md5: bool) -> Survey:
     opened = store.open(ref)
+    if size == opened.stored_bytes:
+        ref = replace(ref, filesize=size)  # it vouches for a shard with no end marker
     # Mapping closes the file.
     with open(os.dup(opened.file.fileno()), "rb", buffering=0) as file:
         data, index = map_opened(opened, ref, rules)
