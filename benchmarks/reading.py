@@ -10,6 +10,13 @@ BOTH_RAW = {OURS: RAW, OLD: RAW}
 BOTH_DECODED = {OURS: {}, OLD: {}}
 TAR_READERS = ["itar", "webshart"]
 OWN_FORMATS = ["array-record", "granular", "litdata"]
+COUNTING = """
+import sys, time
+from wids import ShardListDataset
+start = time.perf_counter()
+ShardListDataset(sys.argv[1])
+print(time.perf_counter() - start)
+"""
 
 
 def _everyone(bench, workload):
@@ -90,7 +97,7 @@ def opening(bench):
     ]:
         shards = len(entries_of(bench.workload(workload)))
         runs = []
-        for _ in range(6):  # the first warms the page cache
+        for _ in range(4):  # the first warms the page cache
             cache = bench.new_folder()
             runs.append([load(name, workload, cache) for name in (OLD, OURS, OURS)])
         old, first, again = (
@@ -105,6 +112,12 @@ def opening(bench):
             times[OURS] = 1e3 * again[0] / shards
             yield compared(f"{label}, opening again", times, OLD, again_target, "ms a shard", True)
         if workload == "small":
+            counting = [
+                bench.run(OURS, COUNTING, bench.workload(workload), cache=bench.new_folder())
+                for _ in range(3)
+            ]
+            times[OURS] = 1e3 * statistics.median(counting) / shards
+            yield compared("Small, first indexing of a folder", times, OLD, 10, "ms a shard", True)
             memory = {OLD: old[1] / 1e6, OURS: again[1] / 1e6}
             yield compared("Small, private memory, all shards open", memory, OLD, 20, "MB", True)
     yield bounded("Unsorted, first indexing", firsts["unsorted"] / firsts["small"], "x sorted", 2)

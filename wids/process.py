@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -24,6 +25,15 @@ def per_process(make: Callable[[], T]) -> Callable[[], T]:
         return values[pid] if pid in values else values.setdefault(pid, make())
 
     return get
+
+
+@cache
+def reuse_large_buffers() -> None:
+    """Keep glibc from returning each batch's memory, only to fault the next in page by page.
+
+    It stops doing so for blocks up to the largest that it has freed. This one is never touched.
+    """
+    bytes(30 << 20)
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int = _THREADS) -> Iterator[R]:

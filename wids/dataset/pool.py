@@ -12,6 +12,7 @@ from wids.dataset import paging
 from wids.dataset.plans import Planner
 from wids.dataset.shard import Shard
 from wids.index.rules import Rules
+from wids.process import reuse_large_buffers
 from wids.storage.ref import ShardRef
 from wids.storage.store import Opened, Store
 
@@ -60,6 +61,7 @@ class Pool:
         self._page_table_floor = paging.page_table_bytes()
         self._process_max_open = paging.max_open_shards()
         self._fetcher: Fetcher | None = None
+        reuse_large_buffers()
         _pools.add(weakref.ref(self, _pools.discard))
 
     def __reduce__(self) -> tuple[Any, ...]:

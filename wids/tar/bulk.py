@@ -36,7 +36,7 @@ def parse_run(run: Run, file_bytes: int) -> Entries:
     types = run.headers["type"].copy()
     sound = _checksums_hold(run.headers) & (run.sizes >= 0)
     last = np.flatnonzero(~_IS_EXTENSION.take(types))
-    first = np.append(0, last + 1)[:-1]
+    first = np.concatenate([[0], last + 1])[:-1]
 
     starts = run.offsets[last] + BLOCK
     ends = starts + run.sizes[last]
@@ -116,14 +116,15 @@ def _read_pax_records(blocks: bytes, at: Ints, ends: Ints) -> tuple[Mask, Mask, 
     # A header block follows each body, so words can be read a little past its end.
     words = np.ndarray(len(blocks) - 7, "<i8", blocks, strides=(1,))
     head = words[at]
-    length, keyword_at = np.zeros_like(at), at + 1
-    in_digits = np.ones(len(at), bool)
-    while (in_digits := in_digits & ((digit := head & 0xFF ^ 0x30) < 10)).any():
+    length, space_at = np.zeros(len(at), np.int64), at.copy()
+    in_digits = (digit := head & 0xFF ^ 0x30) < 10
+    while in_digits.any():
         length = np.where(in_digits, length * 10 + digit, length)
-        keyword_at += in_digits
+        space_at += in_digits
         head >>= 8
+        in_digits &= (digit := head & 0xFF ^ 0x30) < 10
     end = np.minimum(at + length, ends)
-    spaced = words[keyword_at - 1]
+    spaced, keyword_at = words[space_at], space_at + 1
 
     def is_keyword(prefix: bytes) -> Mask:
         found: Mask = spaced & (1 << 8 * len(prefix)) - 1 == int.from_bytes(prefix, "little")

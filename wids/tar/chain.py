@@ -59,11 +59,11 @@ def sweep(source: Source, offset: int, window_bytes: int) -> Run:
         return hop(source, offset, window_bytes // _PIECE_BYTES)  # v7 has no magic
     run = _make_run(blocks, rows, offset + rows * BLOCK)
     following = rows + 1 + (run.sizes + BLOCK - 1) // BLOCK
-    breaks = np.flatnonzero(following != np.append(rows[1:], -1))
-    if len(breaks) == 1:
+    if (following[:-1] == rows[1:]).all():
         return run
 
     # A magic may belong to a tar stored inside this one: keep those that the sizes lead to.
+    breaks = np.flatnonzero(following != np.append(rows[1:], -1))
     chained = np.zeros(len(rows), bool)
     first = 0
     while True:
@@ -119,7 +119,9 @@ def _as_headers(blocks: bytes) -> NDArray[np.void]:
 
 def _make_run(blocks: bytes, rows: Ints, offsets: Ints) -> Run:
     headers = _as_headers(blocks).view(f"V{BLOCK}").take(rows).view(HEADER)
-    high = parse_octal(headers["size_high"].astype(np.uint64) & 0xFFFFFF | 0x3030303030000000)
-    low = parse_octal(headers["size_low"].astype(np.uint64))
-    ended = headers["size_end"] | ord(" ") == ord(" ")  # by a NUL or a space
-    return Run(blocks, rows, offsets, headers, np.where(ended, high << 24 | low, -1).clip(-1))
+    sizes = parse_octal(headers["size_low"].astype(np.uint64))
+    high = headers["size_high"].astype(np.uint64) & 0xFFFFFF
+    if (high != 0x303030).any():  # 16 MiB or more
+        sizes = np.maximum(parse_octal(high | 0x3030303030000000) << 24 | sizes, -1)
+    sizes[headers["size_end"] | ord(" ") != ord(" ")] = -1  # ended by neither a NUL nor a space
+    return Run(blocks, rows, offsets, headers, sizes)

@@ -7,6 +7,7 @@ import numpy as np
 from wids import limits
 from wids.errors import ShardError, printable
 from wids.files import open_regular
+from wids.process import reuse_large_buffers
 from wids.tar import bulk, chain
 from wids.tar import header as tar
 from wids.tar.compression import compression_of
@@ -34,6 +35,7 @@ def open_shard(path: str) -> BinaryIO:
 
 def scan(file: BinaryIO, shard: str) -> Members:
     """List a seekable tar file, verifying every header, or raise a `ShardError` about `shard`."""
+    reuse_large_buffers()
     source = Source(file)
     beginning = source.read(0, BLOCK)
     if not (
@@ -117,7 +119,7 @@ class _Scanner:
         joined = join_names(names[:count])
         if np.count_nonzero(np.frombuffer(joined, np.uint8)) != len(joined) - count:
             joined = join_names([tar.until_nul(name) for name in names[:count]])
-        part = Members(joined, np.stack([starts, ends], axis=1)[:count], flags[:count])
+        part = Members(joined, np.array([starts, ends]).T[:count], flags[:count])
         if links:
             positions = self.count + kept.cumsum() - 1
             self.link_targets.update({int(positions[at]): link for at, link in links.items()})

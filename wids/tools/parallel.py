@@ -83,6 +83,3 @@ def _start_worker() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=watch, daemon=True).start()
-    # Once glibc has freed a block this large, it reuses smaller ones. Until then it gives each of
-    # a scan's buffers back to the system, and faults the next one in page by page.
-    bytes(30 << 20)
