@@ -11,8 +11,9 @@ BOTH_DECODED = {OURS: {}, OLD: {}}
 TAR_READERS = ["itar", "webshart"]
 OWN_FORMATS = ["array-record", "granular", "litdata"]
 COUNTING = """
-import sys, time
+import gc, sys, time
 from wids import ShardListDataset
+gc.collect()
 start = time.perf_counter()
 ShardListDataset(sys.argv[1])
 print(time.perf_counter() - start)

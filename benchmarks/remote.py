@@ -10,8 +10,9 @@ from benchmarks.readers import OLD, OURS, entries_of
 from tests.servers import FaultyServer
 
 FIRST_SAMPLE = """
-import sys, time, wids
+import gc, sys, time, wids
 wids.ShardListDataset
+gc.collect()
 start = time.perf_counter()
 wids.ShardListDataset(sys.argv[1])[1234]
 print(time.perf_counter() - start)

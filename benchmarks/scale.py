@@ -9,10 +9,11 @@ from benchmarks.harness import bounded, compared
 from benchmarks.readers import OURS
 
 PRELUDE = """
-import json, os, random, resource, sys, time
+import gc, json, os, random, resource, sys, time
 from benchmarks.trials import private_bytes
 from wids import ShardListDataset
 def timed(work):
+    gc.collect()
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result

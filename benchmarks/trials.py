@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import hashlib
 import json
 import mmap
@@ -43,6 +44,7 @@ class Trials:
             import wids
 
             wids.ShardListDataset  # noqa: B018 (imports are not timed)
+        gc.collect()  # or the first collection after importing torch lands in the timing
         memory, start = private_bytes(), time.perf_counter()
         self.reader = self.kind(self.folder, self.target, **options)
         for first in range(0, self.length, self.counts[0]):

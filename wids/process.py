@@ -9,8 +9,6 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-_THREADS = 8
-
 
 def per_process(make: Callable[[], T]) -> Callable[[], T]:
     """Return a function that gives each process its own `make()`: locks, threads, connections.
@@ -36,7 +34,7 @@ def reuse_large_buffers() -> None:
     bytes(30 << 20)
 
 
-def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int = _THREADS) -> Iterator[R]:
+def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int) -> Iterator[R]:
     """`map` for work that waits on disks or networks. An error cancels what has not started."""
     if len(items) <= 1:
         yield from map(work, items)

@@ -30,6 +30,8 @@ from wids.storage.store import Store
 Name = str | os.PathLike[str]
 Shards = Name | IO[str] | IO[bytes] | Mapping[str, Any] | Iterable[Any]
 
+_THREADS = 8
+
 
 class Catalog:
     """Reads descriptors and expands patterns, and opens no shard. Counts may be `UNCOUNTED`."""
@@ -89,8 +91,11 @@ class Catalog:
 
         missing = np.flatnonzero(self.counts == UNCOUNTED).tolist()
         if missing:
+            # More threads than cores only queue for the interpreter, unless they wait on a network.
+            is_remote = store.local_path(self[missing[0]].url) is None
+            threads = _THREADS if is_remote else min(_THREADS, os.cpu_count() or 1)
             with ProgressBar("Indexing", len(missing), "shard") as bar:
-                for number, found in zip(missing, in_threads(count, missing), strict=True):
+                for number, found in zip(missing, in_threads(count, missing, threads), strict=True):
                     self.counts[number] = found
                     bar.update()
 

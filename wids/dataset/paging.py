@@ -5,13 +5,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from wids.dataset.shard import Shard, merge_spans
+from wids.dataset.shard import Shard, Span, merge_spans
 
 _SMALL_MEMBER_BYTES = 64 << 10
 _ADVICE_BYTES = 128 << 10
 """Linux reads no more than the device's read-ahead for one piece of advice."""
 _GAP_BYTES = 4096
-_STREAM_BYTES = 2 << 20
 _COOLING_SAMPLES = 512
 """Announcing hides the faults that show a cold cache, so it goes on for a while after the last."""
 
@@ -28,11 +27,11 @@ else:
         return usage.ru_inblock + usage.ru_majflt
 
 
-def limit_read_ahead(shard: Shard) -> None:
-    """Keep a page fault from reading a hundred pages, where no member is that large."""
-    small = shard.index.about.largest_member <= _SMALL_MEMBER_BYTES
-    if sys.platform != "win32" and small and isinstance(shard.data, mmap.mmap):
-        shard.data.madvise(mmap.MADV_RANDOM)
+def set_read_ahead(shard: Shard, *, in_order: bool = False) -> None:
+    """Keep a page fault from reading a hundred pages, unless members are large or read in order."""
+    if sys.platform != "win32" and isinstance(shard.data, mmap.mmap):
+        wanted = in_order or shard.index.about.largest_member > _SMALL_MEMBER_BYTES
+        shard.data.madvise(mmap.MADV_NORMAL if wanted else mmap.MADV_RANDOM)
 
 
 class Pager:
@@ -42,19 +41,21 @@ class Pager:
         self.cold_samples = 1
         """How many more samples to announce."""
         self._activity = _disk_activity()
-        self._next_in_order = -1
+        self._lead: int | None = None
+        self._streamed: Shard | None = None
 
-    def announce(self, shards: Sequence[Shard], indices: Sequence[int]) -> None:
+    def announce(self, shards: Sequence[Shard], indices: Sequence[int], accesses: int) -> None:
+        if len(indices) == 1 and self._streams(shards[0], indices[0] - accesses):
+            self.cold_samples = 0
+            return
         activity = _disk_activity()
         if activity != self._activity:
             self._activity, self.cold_samples = activity, _COOLING_SAMPLES + len(indices)
-        if self.cold_samples <= 0 or sys.platform == "win32":
+        if sys.platform == "win32" or self.cold_samples <= 0:
+            self.cold_samples = 0
             return
         self.cold_samples -= len(indices)
-        if len(indices) == 1:
-            indices = self._with_read_ahead(shards[0], indices[0])
-            shards = [shards[0]] * len(indices)
-        wanted: dict[Shard, list[tuple[int, int]]] = {}
+        wanted: dict[Shard, list[Span]] = {}
         for shard, index in zip(shards, indices, strict=True):
             wanted.setdefault(shard, []).extend(shard.spans(index))
         for shard, spans in wanted.items():
@@ -63,14 +64,18 @@ class Pager:
                     for at in range(start & -mmap.PAGESIZE, end, _ADVICE_BYTES):
                         shard.data.madvise(mmap.MADV_WILLNEED, at, min(_ADVICE_BYTES, end - at))
 
-    def _with_read_ahead(self, shard: Shard, index: int) -> Sequence[int]:
-        """Single reads that come in order get a stretch of the samples after them."""
-        in_order, self._next_in_order = index == self._next_in_order, index + 1
-        count = shard.index.count
-        stretch = max(1, count * _STREAM_BYTES // shard.index.about.shard_bytes)
-        if in_order and (index - shard.first - 1) % stretch == 0:
-            return range(index, min(index + 2 * stretch, shard.first + count))
-        return [index]
+    def _streams(self, shard: Shard, lead: int) -> bool:
+        """Leave single reads to the kernel's read-ahead while they come in order and want all.
+
+        They are in order if the index has advanced by just the number of samples read since.
+        """
+        in_order, self._lead = lead == self._lead and shard.planner.wanted is None, lead
+        previous, self._streamed = self._streamed, shard if in_order else None
+        if previous is not self._streamed:
+            if previous is not None:
+                set_read_ahead(previous)
+            set_read_ahead(shard, in_order=in_order)
+        return in_order
 
 
 def page_table_bytes() -> int:

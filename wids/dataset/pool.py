@@ -105,7 +105,7 @@ class Pool:
                     {n: shard for n, shard in found.items() if shard.lease and n in self.open}
                 )
             shards = [found[number] for number in numbers]
-        self._pager.announce(shards, indices)
+        self._pager.announce(shards, indices, self.accesses)
         return shards
 
     def ready_one(self, number: int, index: int, planner: Planner) -> Shard:
@@ -144,6 +144,7 @@ class Pool:
 
     def close(self) -> None:
         self._drop(self.open)
+        self._pager = paging.Pager()  # it holds the last shard that was read in order
         if self._fetcher is not None:
             self._fetcher.close()
 
@@ -207,7 +208,7 @@ class Pool:
         shard = self.open[number] = Shard(
             ref, self.starts[number], index, self.planner, data, opened.lease
         )
-        paging.limit_read_ahead(shard)
+        paging.set_read_ahead(shard)
         self.misses += 1
         excess = sum(len(pool.open) for pool in _all_pools()) - self._process_max_open
         if self._max_open is not None:
