@@ -57,6 +57,7 @@ def save(path, model, optimizer, sampler_state):
     """Write the checkpoint whole or not at all. The sampler's state is the same on every rank."""
     if dist.get_rank() == 0:
         parts = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        path.parent.mkdir(parents=True, exist_ok=True)
         temporary = path.with_suffix(".tmp")
         torch.save({**parts, "sampler": sampler_state}, temporary)
         temporary.replace(path)

@@ -93,6 +93,11 @@ def test_redirects_end(server):
     assert unpinned(server)[0][".cls"] == 0
 
 
+def test_options_for_another_back_end(server):
+    with pytest.raises(DownloadError, match=r"anon.*storage_options"):
+        unpinned(server, storage_options={"anon": True})[0]
+
+
 def test_retries_end(server, monkeypatch):
     monkeypatch.setenv("WIDS_RETRIES", "2")
     server.faults = [503] * 9

@@ -159,6 +159,8 @@ class HttpOrigin(Origin):
             yield
         except (aiohttp.ClientSSLError, aiohttp.NonHttpUrlClientError, ValueError) as error:
             raise DownloadError(f"{self.describe(error)} Check the URL.") from None
+        except TypeError as error:
+            raise DownloadError(f"{self.describe(error)} Check storage_options.") from None
         except (aiohttp.ClientConnectorError, asyncio.TimeoutError) as error:
             raise UnreachableError(self.describe(error)) from None
         except (aiohttp.ClientError, EOFError) as error:

@@ -140,9 +140,7 @@ def sample(
     if not is_key and re.match(r"-\D", which):
         raise click.NoSuchOption(which)
     transformations = [wids.to_tuple(cat)] if cat else None if raw or python else "PIL"
-    dataset = Samples(
-        as_shards([source]), transformations=transformations, fields=cat, **given(options)
-    )
+    dataset = Samples(as_shards([source]), transformations=transformations, **given(options))
     is_index = not is_key and re.fullmatch(r"0|-?[1-9][0-9]*", which)
     try:
         found = dataset[int(which) if is_index else which]

@@ -17,7 +17,7 @@ from wids.index.grouping import find_key_ends
 from wids.index.rules import Rules
 from wids.progress import ProgressBar
 from wids.tar.members import join_names
-from wids.tools.writer import SHARD_NUMBER, ShardWriter
+from wids.tools.writer import SHARD_NUMBER, ShardWriter, local_output
 
 logger = logging.getLogger("wids.tools")
 
@@ -55,17 +55,26 @@ def pack(
     """
     if layout not in LAYOUTS:
         raise ValueError(f"layout must be one of {LAYOUTS}, not {layout!r}")
-    root, pattern = Path(folder).expanduser(), Path(output).expanduser()
+    root, pattern = Path(folder).expanduser(), Path(local_output(output))
     if not SHARD_NUMBER.search(pattern.name) and pattern.suffix != ".tar":
         pattern /= "shard-%06d.tar"
     if root.resolve() == pattern.parent.resolve():
         raise ValueError(
             f"{printable(str(root))} would hold its own shards. Choose another output."
         )
+    if root.resolve() in pattern.resolve().parents and any(
+        _is_image(path.name) for path in pattern.parent.rglob("*")
+    ):
+        raise ValueError(
+            f"{printable(str(pattern.parent))} holds images, which would be left out. "
+            "Choose another output."
+        )
     excluded = frozenset({os.path.realpath(pattern.parent)})
     paths = sorted(_walk(str(root), "", excluded))
     metadata: dict[str, object] = {"name": root.resolve().name}
     if layout == "classes" or (layout == "auto" and _is_image_folder(paths)):
+        if key_dot != "first":
+            raise ValueError("--key-dot (key_dot=) is for files grouped by name: --layout names.")
         classes = metadata["classes"] = sorted(
             entry.name for entry in _entries(str(root), excluded) if entry.is_dir()
         )
@@ -137,11 +146,15 @@ def _is_image_folder(paths: list[str]) -> bool:
             (shorter := re.sub(r"\.[^/]*$", "", stem)) != stem and shorter in stems
         )
 
-    return (
-        2 * len(images) > len(paths)
-        and all("/" in path for path in images)
-        and not any(map(goes_with_an_image, paths))
-    )
+    if 2 * len(images) <= len(paths):
+        return False
+    odd = [path for path in images if "/" not in path] + list(filter(goes_with_an_image, paths))
+    if 0 < 10 * len(odd) < len(images) and len({path.partition("/")[0] for path in images}) > 1:
+        raise SampleError(
+            f"The folder looks like CLASS/IMAGE, except for {len(odd)} such as {odd[0]!r}. Say "
+            "which it is: --layout classes gives labels, and --layout names groups by name."
+        )
+    return not odd
 
 
 def _by_class(paths: list[str], classes: list[str]) -> Iterator[_Source]:

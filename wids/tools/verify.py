@@ -1,5 +1,7 @@
 """`verify`: every fault of a dataset, in one pass."""
 
+import logging
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -11,6 +13,7 @@ import numpy as np
 from wids.catalog.catalog import Catalog, Name, Shards
 from wids.errors import WidsError
 from wids.index.rules import Rename, Rules
+from wids.storage import urls
 from wids.storage.cache import Cache
 from wids.storage.credentials import Credentials
 from wids.storage.ref import ShardRef
@@ -19,6 +22,9 @@ from wids.tools.findings import KINDS, MAX_EXAMPLES, Findings, Report
 from wids.tools.inspection import Inspection, inspect, keys_hashing_to
 from wids.tools.parallel import each_shard
 
+logger = logging.getLogger("wids.tools")
+
+_PHOTO_FIELDS = ("jpg", "jpeg", "png", "webp", "bmp", "tif", "tiff", "ppm", "pgm")
 _PLACES_SHOWN = 3
 
 
@@ -45,6 +51,7 @@ def verify(
     store = Store(Cache(cache_dir, cache_size), Credentials(storage_options))
     rules = Rules(duplicates, key_dot, rename)
     refs = list(Catalog(shards, store, base=base))
+    _mention_descriptor(refs[0])
     work = partial(inspect, store=store, rules=rules, md5=md5, decode=decode)
     inspections = [Inspection() for _ in refs]
     for number, result in each_shard(work, refs, executor, "Verifying"):
@@ -67,6 +74,15 @@ def verify(
 
     samples = sum(len(inspection.key_hashes) for inspection in inspections)
     return Report(len(refs), samples, [findings[kind] for kind in KINDS if kind in findings])
+
+
+def _mention_descriptor(ref: ShardRef) -> None:
+    beside = urls.join(urls.parent(ref.url), "shardindex.json") if urls.is_local(ref.url) else ""
+    if ref.nsamples is None and os.path.exists(beside):
+        logger.warning(
+            "Without a descriptor, missing shards and damaged data cannot be found. Verify %s too.",
+            urls.redact(beside),
+        )
 
 
 def _find_repeated_keys(
@@ -113,6 +129,8 @@ def _find_missing_fields(
     for _, inspection in dataset:
         counts.update(inspection.field_counts)
     usual = [name for name, count in counts.items() if total / 2 < count < total]
+    if sum(counts[name] for name in _PHOTO_FIELDS) == total:
+        usual = [name for name in usual if name not in _PHOTO_FIELDS]  # each has one or another
     for name in usual:
         examples = []
         for ref, inspection in dataset:

@@ -71,6 +71,8 @@ class ShardWriter:
         self.total = 0
         """The number of samples written."""
         self.descriptor = None if descriptor is None else self._folder / descriptor
+        if self.descriptor is not None and not self.descriptor.exists():
+            self._check_not_anothers(self._next_path())
         self._check_free(self._next_path(), "Choose another pattern")
         if self.descriptor is not None:
             self._check_free(self.descriptor, "Name another with --descriptor (descriptor=)")
@@ -136,6 +138,15 @@ class ShardWriter:
                 "(overwrite=True)."
             )
 
+    def _check_not_anothers(self, path: Path) -> None:
+        """`overwrite` replaces an earlier run of this dataset, never a neighbour's shards."""
+        for other in self._folder.glob("*.json") if path.exists() else ():
+            if other.is_file() and json.dumps(path.name).encode() in other.read_bytes():
+                raise FileExistsError(
+                    f"{urls.redact(str(path))} belongs to {urls.redact(other.name)}. Choose "
+                    'another pattern, such as "val-%06d.tar", or delete that descriptor.'
+                )
+
     def _check_not_failed(self) -> None:
         """A loop that skips whatever fails must not take a full disk for one bad sample."""
         if self._failure:
@@ -179,13 +190,25 @@ class ShardWriter:
         while str(path := self._folder / (self._pattern % number)) in earlier:
             path.unlink(missing_ok=True)
             number += 1
+        if self._overwrite and path.exists():
+            warnings.warn(
+                f"{urls.redact(str(path))} is not of this run, but a glob would match it. Delete "
+                f"it and any after it, or read {urls.redact(descriptor.name)}.",
+                stacklevel=1,
+            )
+
+
+def local_output(output: Name) -> str:
+    if not urls.is_local(name := os.fspath(output)):
+        raise ValueError(
+            f"{urls.redact(name)} is not a local path. Write shards locally, and upload them."
+        )
+    return urls.local_path(name)
 
 
 def _split_pattern(pattern: str) -> tuple[Path, str]:
     shown = urls.redact(pattern)
-    if not urls.is_local(pattern):
-        raise ValueError(f"{shown} is not a local path. Write shards locally, and upload them.")
-    folder, name = os.path.split(urls.absolute(pattern))
+    folder, name = os.path.split(urls.absolute(local_output(pattern)))
     if len(SHARD_NUMBER.findall(name)) != 1 or name.replace("%%", "").count("%") != 1:
         raise ValueError(f'The file name in {shown} needs one number, as in "train-%06d.tar".')
     if urls.is_named_like_tar(name) and not name.lower().endswith(".tar"):
