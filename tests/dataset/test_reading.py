@@ -7,7 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import fields_of, text_of, write_shards, write_tar
+from helpers import fields_of, tar_bytes, text_of, write_shards, write_tar
 
 from wids import ShardError, ShardListDataset
 
@@ -35,6 +35,25 @@ def test_a_sample_is_a_plain_dict_of_plain_values(ds, entries):
     }
     assert type(sample) is dict and type(len(ds)) is int
     assert {type(value) for value in sample.values()} == {int, str}
+
+
+@pytest.mark.parametrize(
+    "counts", [[3, 3, 1], [3, 3, 0], [3, 3, 4], [0, 0, 2], [1, 3], [0]], ids=str
+)
+def test_every_index_finds_its_shard(tmp_path, counts):
+    ds = ShardListDataset(write_shards(tmp_path, counts))
+    assert [ds[i][".cls"] for i in range(len(ds))] == ds.column("cls") == list(range(sum(counts)))
+
+
+@pytest.mark.parametrize("options", [{}, {"fields": "txt"}, {"fields": "png"}], ids=str)
+def test_large_batches_over_shards_of_every_kind(tmp_path, entries, options):
+    mixed = write_tar(tmp_path / "mixed.tar", [("a.txt", b"a"), ("bb.cls", b"1"), ("bb.txt", b"")])
+    # Its last member is empty and lies at the very end of its map.
+    (tmp_path / "page.tar").write_bytes(tar_bytes([("a.cls", b"1" * 900), ("a.txt", b"")])[:4096])
+    page = {"url": tmp_path / "page.tar", "filesize": 4096}
+    ds = ShardListDataset([*entries, mixed, page], **options)
+    order = list(range(len(ds))) * 20
+    assert ds.__getitems__(order) == [ds[i] for i in order]
 
 
 def test_negative_indices_count_from_the_end_of_the_dataset(ds):

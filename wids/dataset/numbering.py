@@ -59,7 +59,13 @@ class Numbering:
             self.bounds.tolist() if small else Array("q", self.bounds.tobytes())
         )
 
+        is_even = (counts[:-1] == counts[0]).all() and counts[-1] <= counts[0]
+        self.even_count = int(counts[0]) if is_even else 0
+        """Writers fill all shards but the last alike. Then a division can replace the search."""
+
     def shards_of(self, indices: Ints) -> Ints:
+        if self.even_count:
+            return indices // self.even_count
         return self.bounds[1:].searchsorted(indices, "right")
 
     def by_shard(self, indices: Ints) -> Iterator[tuple[int, Ints]]:

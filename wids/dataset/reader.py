@@ -43,7 +43,7 @@ class Reader:
             wanted,
             on_error,
         )
-        self._starts = numbering.starts
+        self._starts, self._even_count = numbering.starts, numbering.even_count
         # A leading decoder runs inside the read, which spares a BytesIO and a pass over the dict.
         decoder = transforms[0] if transforms and type(transforms[0]) is Decoder else None
         self._after_read = self.transforms[decoder is not None :]
@@ -56,8 +56,8 @@ class Reader:
         return Reader, (self._pool, self._numbering, self._wanted, self.transforms, self._on_error)
 
     def one(self, index: int, recover: bool = True) -> Any:
-        pool = self._pool
-        number = bisect_right(self._starts, index) - 1
+        pool, even_count = self._pool, self._even_count
+        number = index // even_count if even_count else bisect_right(self._starts, index) - 1
         shard = pool.open.get(number)
         if shard is None or monotonic() > pool.due:
             shard = self._staged.get(index) or pool.ready_one(number, index, self.planner)
