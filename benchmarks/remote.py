@@ -12,6 +12,8 @@ from tests.servers import FaultyServer
 FIRST_SAMPLE = """
 import gc, sys, time, wids
 wids.ShardListDataset
+if sys.argv[2:]:
+    import wids.dataset.fetching, wids.storage.http
 gc.collect()
 start = time.perf_counter()
 wids.ShardListDataset(sys.argv[1])[1234]
@@ -48,6 +50,11 @@ def first_sample(bench):
             seconds[name] = sorted(runs)[1]
     moved = sum(request.sent for request in server.log) / 3 / shard.stat().st_size
     yield compared("First sample of a 500 MB shard", seconds, OLD, 50, "s", True)
+    with _serve(folder) as server:
+        url = f"{server.url}/d.json"
+        runs = [bench.run(OURS, FIRST_SAMPLE, url, "-", cache=bench.new_folder()) for _ in range(3)]
+    seconds[OURS] = sorted(runs)[1]
+    yield compared("The same, with aiohttp already imported", seconds, OLD, 50, "s", True)
     yield bounded("The same, bytes moved", 100 * moved, "% of the shard", 1)
 
 
