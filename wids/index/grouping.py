@@ -122,9 +122,11 @@ def _run_starts(values: NDArray[Any]) -> Ints:
 
 
 def _leaders(keys: NDArray[Any]) -> Ints:
-    """For each key, where it first appears. Only one of each run becomes a Python object."""
-    heads = _run_starts(keys)
-    firsts = heads[_first_positions(keys[heads].tolist(), len(heads))]
+    """For each key, where it first appears."""
+    firsts = heads = _run_starts(keys)
+    runs = keys[heads]
+    if not (runs[1:] > runs[:-1]).all():  # in ascending order, no key can have come before
+        firsts = heads[_first_positions(runs.tolist(), len(heads))]
     return firsts.repeat(np.diff(heads, append=len(keys)))
 
 

@@ -67,6 +67,8 @@ def _byte_set(members: bytes) -> Mask:
     return np.isin(np.arange(256), list(members))
 
 
+_TWO_DIGITS = np.zeros(1 << 16, np.int16)
+_TWO_DIGITS[np.array([b"%02d" % number for number in range(100)]).view("<u2")] = np.arange(100)
 _IS_EXTENSION = _byte_set(tar.EXTENSION_TYPES)
 _IS_FILE = _byte_set(tar.FILE_TYPES)
 
@@ -115,14 +117,15 @@ def _read_pax_records(blocks: bytes, at: Ints, ends: Ints) -> tuple[Mask, Mask, 
     """Return whether each record is harmless, is a path, and where its keyword and its end are."""
     # A header block follows each body, so words can be read a little past its end.
     words = np.ndarray(len(blocks) - 7, "<i8", blocks, strides=(1,))
+    # Lengths of two or three digits are plain. Any other has no space where one is then expected.
     head = words[at]
-    length, space_at = np.zeros(len(at), np.int64), at.copy()
-    in_digits = (digit := head & 0xFF ^ 0x30) < 10
-    while in_digits.any():
-        length = np.where(in_digits, length * 10 + digit, length)
-        space_at += in_digits
-        head >>= 8
-        in_digits &= (digit := head & 0xFF ^ 0x30) < 10
+    length, third = _TWO_DIGITS.take(head & 0xFFFF), head >> 16 & 0xFF ^ 0x30
+    space_at = at + 2
+    if (has_third := third < 10).any():
+        length, space_at = (
+            np.where(has_third & (length > 0), length * 10 + third, length),
+            space_at + has_third,
+        )
     end = np.minimum(at + length, ends)
     spaced, keyword_at = words[space_at], space_at + 1
 
