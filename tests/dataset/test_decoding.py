@@ -74,8 +74,8 @@ def read(tmp_path):
         ),
         ("json", b"[18446744073709551616, -9223372036854775809]", [2**64, -(2**63) - 1]),
         ("mp", msgspec.msgpack.encode({"a": b"b"}), {"a": b"b"}),
-        ("json.GZ", gzip.compress(b"[1]"), [1]),
-        ("bin.gz", gzip.compress(b"raw"), b"raw"),
+        ("json.GZ", gzip.compress(b"[1]", mtime=0), [1]),
+        ("bin.gz", gzip.compress(b"raw", mtime=0), b"raw"),
         *((field, b"raw", b"raw") for field in ("gz", "tiff", "mp4", "pyd", "pkl", "jsonl")),
     ],
 )
