@@ -25,7 +25,6 @@ from wids.index.rules import Rules
 from wids.index.stored import ShardIndex
 from wids.process import in_threads, per_process
 from wids.storage import download  # noqa: F401
-from wids.storage.cache import digest
 from wids.storage.origin import DamagedError, NoRangesError, PassingError
 from wids.storage.ref import ShardRef
 from wids.storage.room import capacity
@@ -167,16 +166,17 @@ class Fetcher:
 
     def _download_if_fitting(self, number: int, working: dict[int, int]) -> None:
         if sum(working.values()) <= capacity(self._store.cache):
-            spare = {digest(self._catalog[other].url) for other in working}
+            spare = self._folder_names(self._catalog[other] for other in working)
             self._download_ahead(self._catalog[number], spare)
 
     def _plan_prefetch(self, counts: Mapping[int, int], planner: Planner) -> None:
         refs = {number: self._catalog[number] for number in counts}
         refs = {n: ref for n, ref in refs.items() if self._store.local_path(ref.url) is None}
-        self._announced.append({digest(ref.url) for ref in refs.values()})
+        self._announced.append(self._folder_names(refs.values()))
         fits = sum(ref.filesize or 0 for ref in refs.values()) <= capacity(self._store.cache)
         for number, ref in refs.items():
-            job = partial(self._prefetch_shard, number, ref, counts[number] * fits, planner)
+            reads = counts[number] if fits else 0  # with no reads to pay for it, ranges stay
+            job = partial(self._prefetch_shard, number, ref, reads, planner)
             self._background().submit(number, job)
 
     def _prefetch_shard(self, number: int, ref: ShardRef, reads: int, planner: Planner) -> None:
@@ -199,6 +199,9 @@ class Fetcher:
             return
         with opened.file:
             index_opened(opened, ref, self._rules)
+
+    def _folder_names(self, refs: Iterable[ShardRef]) -> set[str]:
+        return {self._store.cache.shard_folder(ref.url).name for ref in refs}
 
     def _watch_for_thrashing(self, number: int, ref: ShardRef, size: int, accesses: int) -> None:
         earlier = self._downloaded.get(number)

@@ -17,7 +17,7 @@ FILE_TYPES = b"0\x007"
 HARD_LINK, SYMLINK, DIRECTORY = b"125"
 PAX, SOLARIS_PAX, GLOBAL_PAX = b"xXg"
 LONG_NAME, LONG_LINK, GNU_SPARSE, CONTINUED = b"LKSM"
-EXTENSION_TYPES = b"xXLK"
+EXTENSION_TYPES = bytes([PAX, SOLARIS_PAX, LONG_NAME, LONG_LINK])
 """Headers whose data describes the header after them."""
 DATALESS_TYPES = b"123456"
 """Links, devices, folders and pipes have no data, whatever size they state."""
