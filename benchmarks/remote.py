@@ -13,7 +13,7 @@ FIRST_SAMPLE = """
 import gc, sys, time, wids
 wids.ShardListDataset
 if sys.argv[2:]:
-    import wids.dataset.fetching, wids.storage.http
+    import wids.dataset.fetching, wids.remote.http
 gc.collect()
 start = time.perf_counter()
 wids.ShardListDataset(sys.argv[1])[1234]

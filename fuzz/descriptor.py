@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import atheris
 
 with atheris.instrument_imports(include=["wids"]):
+    from wids import urls
     from wids.catalog.catalog import Catalog
     from wids.errors import WidsError
-    from wids.storage import urls
-    from wids.storage.credentials import Credentials
+    from wids.remote.credentials import Credentials
 
 KEYS = ["shardlist", "datasets", "source_url", "base", "name", "weight", "wids_version", "key_dot"]
 KEYS += ["url", "nsamples", "filesize", "md5sum", "index", "dataset"]

@@ -12,14 +12,14 @@ import numpy as np
 
 with atheris.instrument_imports(include=["wids"]):
     from wids.errors import WidsError
-    from wids.layout import Layout, Source
+    from wids.layout import Component, Layout
     from wids.sampling.samplers import DistributedChunkedSampler, ShardedSampler
 
 
 class Dataset:
     layout = Layout(
         lengths=np.array([7, 0, 12, 9, 5, 11, 8]),
-        sources=(Source(("a",), range(3), None), Source(("b",), range(3, 7), None)),
+        sources=(Component(("a",), range(3), None), Component(("b",), range(3, 7), None)),
         order=None,
         fingerprint="fuzz",
         remote=True,

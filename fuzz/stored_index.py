@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["wids"]):
     from wids.errors import WidsError
     from wids.index import container
     from wids.index.stored import ShardIndex
-    from wids.storage.ref import ShardRef
+    from wids.ref import ShardRef
     from wids.tar.names import NameCodec
 
 FIXTURE = Path(__file__).parent.parent / "tests" / "fixtures" / "v1"

@@ -50,7 +50,7 @@ def test_examples_run(page, data):
 def test_the_example_descriptor_loads(data):
     (example,) = blocks("docs/formats.md", "json")
     ds = wids.ShardListDataset(write_json(data / "example.json", json.loads(example)))
-    assert [source.share for source in ds.layout.sources] == pytest.approx([0.1, 0.9])
+    assert [source.share for source in ds.layout.components] == pytest.approx([0.1, 0.9])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from wids.codecs.decoder import decode as decode
     from wids.dataset.public import ShardListDataset as ShardListDataset
-    from wids.dataset.transforms import decode as decode
-    from wids.dataset.transforms import to_tuple as to_tuple
+    from wids.display.preview import preview as preview
+    from wids.display.summary import summarize as summarize
     from wids.errors import DescriptorError as DescriptorError
     from wids.errors import DownloadError as DownloadError
     from wids.errors import DuplicateMemberError as DuplicateMemberError
@@ -19,13 +20,12 @@ if TYPE_CHECKING:
     from wids.sampling.samplers import DistributedChunkedSampler as DistributedChunkedSampler
     from wids.sampling.samplers import ShardedSampler as ShardedSampler
     from wids.tar.reader import MMIndexedTar as MMIndexedTar
-    from wids.tools.create import create_descriptor as create_descriptor
-    from wids.tools.pack import pack as pack
-    from wids.tools.preview import preview as preview
-    from wids.tools.summary import summarize as summarize
-    from wids.tools.update import update_descriptor as update_descriptor
-    from wids.tools.verify import verify as verify
-    from wids.tools.writer import ShardWriter as ShardWriter
+    from wids.transforms import to_tuple as to_tuple
+    from wids.verification.verify import verify as verify
+    from wids.writing.create import create_descriptor as create_descriptor
+    from wids.writing.pack import pack as pack
+    from wids.writing.update import update_descriptor as update_descriptor
+    from wids.writing.writer import ShardWriter as ShardWriter
 
 # Names load on first use, so that `import wids` does not import torch.
 _HOMES = {
@@ -40,17 +40,17 @@ _HOMES = {
     "SamplerStateError": "errors",
     "ShardError": "errors",
     "ShardListDataset": "dataset.public",
-    "ShardWriter": "tools.writer",
+    "ShardWriter": "writing.writer",
     "ShardedSampler": "sampling.samplers",
     "WidsError": "errors",
-    "create_descriptor": "tools.create",
-    "decode": "dataset.transforms",
-    "pack": "tools.pack",
-    "preview": "tools.preview",
-    "summarize": "tools.summary",
-    "to_tuple": "dataset.transforms",
-    "update_descriptor": "tools.update",
-    "verify": "tools.verify",
+    "create_descriptor": "writing.create",
+    "decode": "codecs.decoder",
+    "pack": "writing.pack",
+    "preview": "display.preview",
+    "summarize": "display.summary",
+    "to_tuple": "transforms",
+    "update_descriptor": "writing.update",
+    "verify": "verification.verify",
 }
 
 __all__ = list(_HOMES)

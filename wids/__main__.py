@@ -1,6 +1,6 @@
 """`python -m wids` is `widsindex`."""
 
-from wids.tools.cli import main
+from wids.cli import main
 
 if __name__ == "__main__":
     main()

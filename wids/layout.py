@@ -1,4 +1,4 @@
-"""What a sampler needs to know about a dataset: which samples share a shard or a source."""
+"""What a sampler needs to know about a dataset: which samples share a shard or a component."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
-class Source:
+class Component:
     """Consecutive shards that come from one dataset of a descriptor."""
 
     names: tuple[str, ...]
     """The names of the datasets that hold these shards, outermost first."""
     shards: range
     share: float | None
-    """Its part of an epoch by the descriptor's weights; None on every source if it has none."""
+    """Its part of an epoch by the descriptor's weights; None on every component if it has none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Layout:
 
     lengths: NDArray[np.int64]
     """Samples in each shard. Zeros occur."""
-    sources: tuple[Source, ...]
+    components: tuple[Component, ...]
     order: NDArray[np.int64] | None
     """The dataset index at each place of that listing; None where the two are equal."""
     fingerprint: str

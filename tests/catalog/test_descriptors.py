@@ -77,7 +77,7 @@ def test_nested_datasets_keep_their_places_names_and_weights(tmp_path):
     ds = ShardListDataset(write_json(tmp_path / "all.json", {"datasets": datasets}))
     assert [os.path.dirname(entry["url"])[-1] for entry in ds.shards] == list("aabbcc")
     assert [ds[i]["__dataset__"] for i in (0, 5, 9, 10)] == ["inner-a", "b[0]", "b[1]", "c"]
-    assert [source.share for source in ds.layout.sources] == pytest.approx(
+    assert [source.share for source in ds.layout.components] == pytest.approx(
         [0.75, 0.05, 0.075, 0.125]
     )
     assert ShardListDataset(ds.shards)[0]["__dataset__"] == "inner-a"

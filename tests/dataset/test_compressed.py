@@ -9,7 +9,7 @@ import tarfile
 import pytest
 from helpers import tar_bytes, write_tar
 
-import wids.storage.store
+import wids.cache.store
 from wids import ShardError, ShardListDataset, limits
 from wids.tar.compression import zstd
 
@@ -26,7 +26,7 @@ def test_any_compression_under_any_name_is_unpacked_once(tmp_path, cache, compre
     path = tmp_path / "x.tar"
     path.write_bytes(compress(TAR[:5000]) + compress(TAR[5000:]))  # as pigz and pbzip2 write
     assert ShardListDataset(path).column("cls") == list(range(50))
-    monkeypatch.delattr(wids.storage.store, "unpack")
+    monkeypatch.delattr(wids.cache.store, "unpack")
     assert ShardListDataset([{"url": path, "filesize": path.stat().st_size}])[49][".cls"] == 49
     assert len(copies(cache)) == 1
 

@@ -12,7 +12,7 @@ from helpers import fields_of, write_tar
 from PIL import Image
 
 from wids import SampleError, ShardListDataset, decode, limits, to_tuple
-from wids.dataset.images import SPECS
+from wids.codecs.images import SPECS
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8)).resize(
     (161, 123), Image.BICUBIC

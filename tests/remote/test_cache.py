@@ -14,7 +14,7 @@ from helpers import cached_shards, text_of, wait_until, write_shards, write_tar
 from servers import FaultyServer
 
 from wids import ShardListDataset, create_descriptor, update_descriptor
-from wids.storage.cache import Cache, digest
+from wids.cache.directory import Cache, digest
 
 fork = multiprocessing.get_context("fork")
 

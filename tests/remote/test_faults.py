@@ -10,9 +10,8 @@ import pytest
 from helpers import cached_shards, run_python, write_tar
 from servers import FaultyServer
 
-from wids import DownloadError, ShardError, ShardListDataset, WidsError
-from wids.storage import urls
-from wids.storage.slot import Draft
+from wids import DownloadError, ShardError, ShardListDataset, WidsError, urls
+from wids.cache.copies import Draft
 
 
 def pinned(server):

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 import wids
-from wids.layout import Layout, Source
+from wids.layout import Component, Layout
 
 
 class Listing:
@@ -15,7 +15,7 @@ class Listing:
     def __init__(self, lengths, *, sources=None, order=None, remote=False, fingerprint="listing"):
         described, first = [], 0
         for names, count, share in sources or [(("all",), len(lengths), None)]:
-            described.append(Source(names, range(first, first + count), share))
+            described.append(Component(names, range(first, first + count), share))
             first += count
         lengths = np.array(lengths, np.int64)
         self.layout = Layout(lengths, tuple(described), order, fingerprint, remote)

@@ -5,7 +5,7 @@ import pytest
 from helpers import write_shards
 
 import wids
-from wids.tools import cli, parallel
+from wids import cli, parallel
 
 
 class Result(NamedTuple):

@@ -15,7 +15,7 @@ from tools.making import edit, labels, listed, load, run_old
 
 import wids
 from wids.dataset.core import Samples
-from wids.tools import survey
+from wids.writing import checksums
 
 NINE = list(range(9))
 
@@ -28,13 +28,13 @@ def shards(here):
 @pytest.fixture
 def reads(monkeypatch):
     """The file name of each shard that gets read."""
-    names, read = [], survey._read
+    names, read = [], checksums._read
 
     def noting(ref, *arguments):
         names.append(os.path.basename(ref.url))
         return read(ref, *arguments)
 
-    monkeypatch.setattr(survey, "_read", noting)
+    monkeypatch.setattr(checksums, "_read", noting)
     return names
 
 
@@ -93,7 +93,7 @@ def test_without_md5_only_headers_are_read(monkeypatch):
 
     write_tar("big.tar", [(f"{n}.bin", bytes(2 << 20)) for n in range(8)])
     wids.create_descriptor(write_tar("small.tar", [("a.txt", b"")]), "imports.json")
-    monkeypatch.delattr(survey, "md5_of")
+    monkeypatch.delattr(checksums, "md5_of")
     before = bytes_read()
     wids.create_descriptor("big.tar", "i.json", md5=False)
     assert bytes_read() - before < 1 << 20
@@ -240,7 +240,7 @@ def test_nested_datasets_keep_their_weights(shards, here):
         {"name": "books", "weight": 1, "shardlist": [str(shards[2])]},
     ]
     wids.create_descriptor(write_json(here / "mix.json", {"datasets": datasets}), "flat.json")
-    sources = Samples("flat.json").layout.sources
+    sources = Samples("flat.json").layout.components
     assert {s.names[-1]: s.share for s in sources} == pytest.approx({"web": 0.9, "books": 0.1})
 
 

@@ -10,8 +10,8 @@ import pytest
 from helpers import ROOT
 from tools.making import COMMAND, image_bytes, load, write_photos
 
-from wids.tools import cli
-from wids.tools.findings import KINDS
+from wids import cli
+from wids.verification.findings import KINDS
 
 COMMANDS, WRITING = (
     (ROOT / "docs" / name).read_text("utf-8") for name in ("command-line.md", "writing.md")

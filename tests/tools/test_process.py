@@ -21,7 +21,7 @@ def test_help_is_light_and_no_command_imports_torch():
     write_photos("photos")
     code = """
         import sys
-        from wids.tools.cli import run
+        from wids.cli import run
         assert run(["--help"]) == run(["create", "--help"]) == 0
         assert "numpy" not in sys.modules
         sys.modules["torch"] = None  # importing it now fails, also in forked workers

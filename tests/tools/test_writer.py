@@ -16,7 +16,7 @@ from tools.making import labels, listed, load, program
 
 import wids
 from wids.dataset.core import Samples
-from wids.tools import headers
+from wids.tar import writing
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 6, 3), np.uint8)
 KEYS = ["a", "训练/集", "v1.0/b", "c" * 96, "d" * 97, "e" * 150 + "/" + "f" * 90, "it\udc92s"]
@@ -93,7 +93,7 @@ def test_the_bytes_are_pinned():
 @settings(max_examples=200)
 @given(st.binary(min_size=1, max_size=120).filter(lambda b: 0 not in b), st.integers(0, 1 << 34))
 def test_headers_are_those_of_tarfile(name, size):
-    assert headers.header(name, size) == headers._by_tarfile(name, size)
+    assert writing.header(name, size) == writing._by_tarfile(name, size)
 
 
 def test_pax_only_where_a_name_needs_it():

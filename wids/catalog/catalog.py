@@ -11,21 +11,20 @@ from typing import IO, Any
 import numpy as np
 from xxhash import xxh3_128
 
-from wids import limits
+from wids import limits, urls
+from wids.cache.store import Store
 from wids.catalog import descriptor, naming
 from wids.catalog.descriptor import Part
-from wids.catalog.entries import UNCOUNTED, Entry, checked_md5sum
+from wids.catalog.entries import UNCOUNTED, ShardEntry, checked_md5sum
 from wids.catalog.opening import index_opened
 from wids.catalog.place import Place
 from wids.catalog.weights import shares_of
 from wids.errors import DescriptorError
 from wids.index.rules import Rules
-from wids.layout import Layout, Source
+from wids.layout import Component, Layout
 from wids.process import in_threads
 from wids.progress import ProgressBar
-from wids.storage import urls
-from wids.storage.ref import ShardRef
-from wids.storage.store import Store
+from wids.ref import ShardRef
 
 Name = str | os.PathLike[str]
 Shards = Name | IO[str] | IO[bytes] | Mapping[str, Any] | Iterable[Any]
@@ -73,11 +72,11 @@ class Catalog:
     def __iter__(self) -> Iterator[ShardRef]:
         return (_as_ref(entry, part) for part, entry in self._all())
 
-    def entry(self, number: int) -> Entry:
+    def entry(self, number: int) -> ShardEntry:
         """A shard's dict as the descriptor has it, with URLs resolved and the count filled in."""
         return self._find(number)[1]
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[ShardEntry]:
         return [entry for _, entry in self._all()]
 
     def count_missing(self, store: Store, rules: Rules) -> None:
@@ -112,20 +111,20 @@ class Catalog:
         spans = itertools.starmap(range, itertools.pairwise(self._part_starts))
         sizes = np.add.reduceat(self.counts, self._part_starts[:-1]).tolist()
         shares = shares_of(self.parts, sizes)
-        sources = map(Source, (part.names for part in self.parts), spans, shares)
-        return Layout(self.counts, tuple(sources), None, fingerprint.hexdigest(), remote)
+        components = map(Component, (part.names for part in self.parts), spans, shares)
+        return Layout(self.counts, tuple(components), None, fingerprint.hexdigest(), remote)
 
-    def _find(self, number: int) -> tuple[Part, Entry]:
+    def _find(self, number: int) -> tuple[Part, ShardEntry]:
         at = bisect.bisect_right(self._part_starts, number) - 1
         part = self.parts[at]
         return part, self._completed(part.entries[number - self._part_starts[at]], part, number)
 
-    def _all(self) -> Iterator[tuple[Part, Entry]]:
+    def _all(self) -> Iterator[tuple[Part, ShardEntry]]:
         for part, start in zip(self.parts, self._part_starts, strict=False):
             for number, entry in enumerate(part.entries, start):
                 yield part, self._completed(entry, part, number)
 
-    def _completed(self, entry: Entry, part: Part, number: int) -> Entry:
+    def _completed(self, entry: ShardEntry, part: Part, number: int) -> ShardEntry:
         if self.counts[number] != UNCOUNTED:
             entry["nsamples"] = int(self.counts[number])
         if len(part.names) > 1:
@@ -179,7 +178,7 @@ def _urls_in(value: Any) -> Iterator[str]:
             yield from _urls_in(item)
 
 
-def _as_ref(entry: Entry, part: Part) -> ShardRef:
+def _as_ref(entry: ShardEntry, part: Part) -> ShardRef:
     md5sum = entry.get("md5sum")
     return ShardRef(
         entry["url"],

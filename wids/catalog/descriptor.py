@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wids import limits
-from wids.catalog.entries import Entries, split_by_dataset
+from wids import limits, urls
+from wids.cache import answers
+from wids.cache.store import Store
+from wids.catalog.entries import ShardEntries, split_by_dataset
 from wids.catalog.place import Place
 from wids.errors import DescriptorError
 from wids.files import open_regular
 from wids.index.rules import CHOICES
-from wids.storage import urls
-from wids.storage.store import Store
 
 KIND = "wids-shard-index-v1"
 
@@ -25,7 +25,7 @@ KIND = "wids-shard-index-v1"
 class Part:
     """Shards that one list of one dataset names."""
 
-    entries: Entries
+    entries: ShardEntries
     names: tuple[str, ...]
     grouping: dict[str, str]
     weights: tuple[tuple[int, float | None], ...] = ()
@@ -36,7 +36,7 @@ def read_descriptor(url: str, store: Store) -> Any:
     """Return the JSON value in a local or remote file."""
     path = store.local_path(url)
     if path is None:
-        data = store.remote.read_whole(url, limits.MAX_DESCRIPTOR_BYTES)
+        data = answers.read_whole(store, url, limits.MAX_DESCRIPTOR_BYTES)
     else:
         try:
             with open_regular(path) as file:
@@ -89,7 +89,7 @@ def flatten(spec: dict[str, Any], place: Place, name: str, store: Store) -> list
     """List the shards of a descriptor and of all that it nests, in order."""
     path = store.local_path(place.file) if place.file else None
     trail = (os.path.realpath(path) if path else place.file,) if place.file else ()
-    return list(_Walk(store).parts(spec, place, Part(Entries([], place), (name,), {}), trail))
+    return list(_Walk(store).parts(spec, place, Part(ShardEntries([], place), (name,), {}), trail))
 
 
 class _Walk:

@@ -15,16 +15,16 @@ from wids import limits
 from wids.catalog.place import Place
 from wids.errors import DescriptorError
 
-Entry = dict[str, Any]
+ShardEntry = dict[str, Any]
 
 UNCOUNTED = -1
 _CHUNK = 16
 
 
-class Entries:
+class ShardEntries:
     """Entries lie pickled in one bytes object, as forked workers copy each object they touch."""
 
-    def __init__(self, entries: list[Entry], place: Place) -> None:
+    def __init__(self, entries: list[ShardEntry], place: Place) -> None:
         self.place = place
         counts = (entry.get("nsamples", UNCOUNTED) for entry in entries)
         self.counts = np.fromiter(counts, np.int64, len(entries))
@@ -43,35 +43,37 @@ class Entries:
     def __len__(self) -> int:
         return len(self.counts)
 
-    def __getitem__(self, position: int) -> Entry:
+    def __getitem__(self, position: int) -> ShardEntry:
         """A fresh copy of an entry, with its URLs resolved."""
         return self._resolved(self._chunk(position // _CHUNK)[position % _CHUNK])
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[ShardEntry]:
         for number in range(len(self._ends) - 1):
             yield from map(self._resolved, self._chunk(number))
 
-    def _chunk(self, number: int) -> list[Entry]:
-        chunk: list[Entry] = pickle.loads(self._packed[self._ends[number] : self._ends[number + 1]])
+    def _chunk(self, number: int) -> list[ShardEntry]:
+        chunk: list[ShardEntry] = pickle.loads(
+            self._packed[self._ends[number] : self._ends[number + 1]]
+        )
         return chunk
 
-    def _resolved(self, entry: Entry) -> Entry:
+    def _resolved(self, entry: ShardEntry) -> ShardEntry:
         links = {key: self.place.resolve(entry[key]) for key in ("url", "index") if entry.get(key)}
         return entry | links
 
 
-def split_by_dataset(items: list[Any], place: Place) -> Iterator[tuple[Entries, str, Any]]:
+def split_by_dataset(items: list[Any], place: Place) -> Iterator[tuple[ShardEntries, str, Any]]:
     """Check a shard list. Yield its runs of one "dataset", each with that name and its weight."""
     if not _is_clean(items):
         items = [_clean(item, f"{place.label}, shard {at}") for at, item in enumerate(items)]
     if not any(map(operator.contains, items, itertools.repeat("dataset"))):
         if items:
-            yield Entries(items, place), "", None
+            yield ShardEntries(items, place), "", None
         return
     for (name, weight), run in itertools.groupby(
         items, lambda e: (e.get("dataset"), e.get("weight"))
     ):
-        yield Entries(list(run), place), str(name or ""), weight
+        yield ShardEntries(list(run), place), str(name or ""), weight
 
 
 def _is_clean(items: list[Any]) -> bool:
@@ -94,7 +96,7 @@ class _CleanEntry(msgspec.Struct, gc=False):
     index: str = ""
 
 
-def _clean(item: Any, where: str) -> Entry:
+def _clean(item: Any, where: str) -> ShardEntry:
     if isinstance(item, str | os.PathLike):
         item = {"url": item}
     elif isinstance(item, list | tuple) and len(item) == 2:

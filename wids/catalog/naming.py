@@ -8,11 +8,11 @@ import re
 
 import braceexpand
 
-from wids import limits
-from wids.catalog.place import Place
+from wids import limits, urls
+from wids.cache import answers
+from wids.cache.store import Store
+from wids.catalog.remote_patterns import is_remote_pattern, list_remote
 from wids.errors import DescriptorError
-from wids.storage import urls
-from wids.storage.store import Store
 from wids.tar.header import BLOCK, is_header
 
 
@@ -29,13 +29,13 @@ def is_descriptor(name: str, store: Store) -> bool:
                 beginning = file.read(BLOCK)
         except OSError:
             return False  # opening it as a shard says why
-    elif urls.is_named_like_tar(name) or _is_remote_pattern(name) or _expand_braces(name) != [name]:
+    elif urls.is_named_like_tar(name) or is_remote_pattern(name) or _expand_braces(name) != [name]:
         return False
     else:
-        from wids.storage.origin import MissingError
+        from wids.remote.origin import MissingError
 
         try:
-            beginning = store.remote.peek(name, BLOCK)
+            beginning = answers.peek(store, name, BLOCK)
         except MissingError:
             return False
     # Strip white space, byte order marks, and the NULs of UTF-16.
@@ -74,7 +74,7 @@ def _expand_braces(pattern: str) -> list[str]:
 def _expand_wildcards(name: str, store: Store) -> list[str]:
     path = store.local_path(name)
     if path is None:
-        found = _list_remote(name, store)
+        found = list_remote(name, store)
     elif os.path.isdir(path):
         files = (os.path.join(urls.local_path(name), file) for file in _visible(path))
         found = [file for file in files if urls.is_named_like_tar(file) and not os.path.isdir(file)]
@@ -99,32 +99,3 @@ def _visible(folder: str) -> list[str]:
         raise DescriptorError(
             f"{urls.redact(folder)} cannot be listed: {error.strerror}."
         ) from error
-
-
-def _is_remote_pattern(url: str) -> bool:
-    if url.startswith(urls.PIPE) or urls.is_chained(url):
-        return False
-    path = urls.without_query(url)[len(urls.root(url)) :]
-    magic = "*" in path if urls.scheme(url) in urls.HTTP_SCHEMES else glob.has_magic(path)
-    return magic or path.endswith("/") or not path
-
-
-def _list_remote(url: str, store: Store) -> list[str]:
-    is_plain_store = urls.scheme(url) not in ("pipe", *urls.HTTP_SCHEMES) and not urls.is_chained(
-        url
-    )
-    # Object stores have no folders to ask about, so a name with no ending may be one.
-    may_be_folder = is_plain_store and "." not in urls.file_name(url)
-    if not (_is_remote_pattern(url) or may_be_folder):
-        return [url]
-    if "*" in url or (is_plain_store and glob.has_magic(url)):
-        literal = is_plain_store and url in store.remote.glob(glob.escape(url))
-        found = [url] if literal else store.remote.glob(url)
-    else:
-        listed = store.remote.glob(url.rstrip("/") + "/*")
-        found = [each for each in listed if urls.is_named_like_tar(each)]
-        if not listed and not url.endswith("/"):
-            return [url]
-    # The listing is the server's word, so it is held to the rules for descriptors.
-    listing = Place(urls.redact(url), file=url)
-    return [listing.resolve(each) for each in found if not urls.file_name(each).startswith(".")]

@@ -3,13 +3,13 @@
 import errno
 from dataclasses import replace
 
+from wids.cache.store import Opened
 from wids.errors import ShardError
 from wids.files import Buffer, Stamp, map_file
 from wids.index.cached import load_index
 from wids.index.rules import Rules
 from wids.index.stored import ShardIndex
-from wids.storage.ref import ShardRef
-from wids.storage.store import Opened
+from wids.ref import ShardRef
 
 
 def rules_for(ref: ShardRef, asked: Rules) -> Rules:

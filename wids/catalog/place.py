@@ -3,8 +3,8 @@
 import os
 from dataclasses import dataclass, replace
 
+from wids import urls
 from wids.errors import DescriptorError
-from wids.storage import urls
 
 _NETWORK_SCHEMES = frozenset(
     {*urls.HTTP_SCHEMES, "s3", "s3a", "gs", "gcs", "hf", "az", "abfs", "abfss", "oss", "ftp"}

@@ -9,22 +9,23 @@ from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 
+from wids.cache.directory import Cache
+from wids.cache.store import LocalName, Store
 from wids.catalog.catalog import Catalog, Name, Shards
-from wids.dataset.fields import FieldNames, parse_fields
+from wids.codecs.decoder import decode
 from wids.dataset.numbering import Indices, Ints, Numbering, as_index, as_indices
 from wids.dataset.pool import Pool
 from wids.dataset.queries import Queries
 from wids.dataset.reader import Reader
 from wids.dataset.recovery import OnError
 from wids.dataset.stats import Stats
-from wids.dataset.transforms import Transform, default_decoder
 from wids.dataset.view import View
+from wids.fields import FieldNames, parse_fields
 from wids.index.rules import Rename, Rules
 from wids.layout import Layout
-from wids.storage.cache import Cache
-from wids.storage.credentials import Credentials
-from wids.storage.store import LocalName, Store
+from wids.remote.credentials import Credentials
 from wids.tar.names import NameCodec
+from wids.transforms import Transform
 
 Self = TypeVar("Self", bound="Samples")
 Transformations = str | Transform | Iterable[str | Transform] | None
@@ -124,10 +125,10 @@ class Samples:
         )
 
     def _repr_html_(self) -> str:
-        from wids.dataset import page
+        from wids.display import html
 
-        first = np.arange(min(self.total_length, page.NOTEBOOK_SAMPLES))
-        return page.for_notebook(self, first, self.total_length)
+        first = np.arange(min(self.total_length, html.NOTEBOOK_SAMPLES))
+        return html.for_notebook(self, first, self.total_length)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_reader": self._current_reader()}
@@ -256,8 +257,7 @@ class Samples:
         transforms = []
         for each in transformations:
             if isinstance(each, str) and each in ("PIL", "numpy"):
-                # Pixels that load later would fail later, out of the reach of on_error.
-                each = default_decoder(each, lazy=self._on_error == "raise")
+                each = decode(each)
             if not callable(each):
                 raise (ValueError if isinstance(each, str) else TypeError)(
                     f'A transform is a function, "PIL" or "numpy", not {each!r}. '

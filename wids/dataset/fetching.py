@@ -14,22 +14,22 @@ from functools import partial
 import filelock  # noqa: F401
 from humanfriendly import format_size
 
+from wids.background import Background
+from wids.cache import download  # noqa: F401
+from wids.cache.copies import NoRoomError
+from wids.cache.evict import capacity
+from wids.cache.store import Opened, Store
 from wids.catalog.catalog import Catalog
 from wids.catalog.opening import index_opened, rules_for
 from wids.dataset import ranges
-from wids.dataset.background import Background
 from wids.dataset.plans import Planner
 from wids.dataset.shard import Shard
 from wids.errors import DownloadError, WidsError
 from wids.index.rules import Rules
 from wids.index.stored import ShardIndex
 from wids.process import in_threads, per_process
-from wids.storage import download  # noqa: F401
-from wids.storage.origin import DamagedError, NoRangesError, PassingError
-from wids.storage.ref import ShardRef
-from wids.storage.room import capacity
-from wids.storage.slot import NoRoomError
-from wids.storage.store import Opened, Store
+from wids.ref import ShardRef
+from wids.remote.origin import DamagedError, NoRangesError, PassingError
 
 logger = logging.getLogger("wids")
 

@@ -5,9 +5,9 @@ import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from wids.dataset.fields import Choices, choose
-from wids.dataset.formats import SHORTCUTS, Convert
-from wids.dataset.transforms import Decoder, FieldError
+from wids.codecs.decoder import Decoder
+from wids.codecs.table import Decode as Convert
+from wids.fields import Choices, FieldError, choose
 from wids.index.stored import SPAN_BYTES, parse_shape
 from wids.tar.entry import expand_sparse
 from wids.tar.names import NameCodec
@@ -63,16 +63,14 @@ class Planner:
         layout = "".join("2q" if is_wanted else f"{SPAN_BYTES}x" for is_wanted in wanted)
         converters = [(fields[at], self._converter(fields[at], shape[at].sparse)) for at in places]
         steps = tuple(
-            (field, _shortcut(convert), 2 * number, 2 * number + 1)
+            (field, convert, 2 * number, 2 * number + 1)
             for number, (field, convert) in enumerate(converters)
         )
         unpack = struct.Struct(f"<{layout}{key_bytes}s").unpack_from
         return Plan(unpack, steps, places, fields, dict(converters))
 
     def _converter(self, field: str, sparse: bool) -> Convert:
-        convert = io.BytesIO if self.decoder is None else self.decoder.converter(field)
+        convert = (
+            io.BytesIO if self.decoder is None else self.decoder.codec(field).decode or io.BytesIO
+        )
         return (lambda stored: convert(expand_sparse(stored))) if sparse else convert
-
-
-def _shortcut(convert: Convert) -> Convert:
-    return next((quick for full, quick in SHORTCUTS.items() if full is convert), convert)

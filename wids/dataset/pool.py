@@ -6,6 +6,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from wids.cache.store import Opened, Store
 from wids.catalog.catalog import Catalog
 from wids.catalog.opening import map_opened
 from wids.dataset import paging
@@ -13,8 +14,7 @@ from wids.dataset.plans import Planner
 from wids.dataset.shard import Shard
 from wids.index.rules import Rules
 from wids.process import reuse_large_buffers
-from wids.storage.ref import ShardRef
-from wids.storage.store import Opened, Store
+from wids.ref import ShardRef
 
 if TYPE_CHECKING:
     from wids.dataset.fetching import Fetcher

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from wids.dataset.fields import FieldNames, choose, parse_fields
 from wids.dataset.numbering import Ints, Numbering
 from wids.dataset.pool import Pool
 from wids.dataset.shard import Shard
 from wids.errors import KeyLookupError
+from wids.fields import FieldNames, choose, parse_fields
 from wids.tar.names import NameTable
 
 _SHARDS_AT_ONCE = 32

@@ -6,19 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from wids import limits
+from wids import limits, urls
+from wids.cache.directory import Folder
+from wids.cache.store import Store
 from wids.dataset.shard import Shard, merge_spans
 from wids.errors import DownloadError
 from wids.files import open_regular
 from wids.index.container import DamagedIndexError
 from wids.index.rules import Rules
 from wids.index.stored import ShardIndex, check_start, member_checks
-from wids.storage import urls
-from wids.storage.cache import Folder
-from wids.storage.origin import DamagedShardError, Origin
-from wids.storage.ref import ShardRef
-from wids.storage.remote import RangeRequest
-from wids.storage.store import Store
+from wids.ref import ShardRef
+from wids.remote.client import RangeRequest
+from wids.remote.origin import DamagedShardError, Origin
 
 _GAP_BYTES = 16 << 10
 """Fetching this much that nobody wants is cheaper than another request."""
@@ -40,7 +39,7 @@ def load_published(ref: ShardRef, rules: Rules, store: Store) -> ShardIndex:
 def fetch_published(ref: ShardRef, rules: Rules, store: Store) -> bytes:
     """Read the index that the descriptor names from where it is published, and check it."""
     if (path := store.local_path(ref.index)) is None:
-        data = store.remote.read_unremembered(ref.index, limits.MAX_INDEX_BYTES)
+        data = store.remote.read(ref.index, limits.MAX_INDEX_BYTES)
     else:
         try:
             with open_regular(path) as file:

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from wids.codecs.decoder import Decoder, decode
 from wids.dataset import recovery
-from wids.dataset.fields import Choices
 from wids.dataset.numbering import Ints, Numbering
 from wids.dataset.plans import Planner
 from wids.dataset.pool import Pool
 from wids.dataset.preload import preload
 from wids.dataset.recovery import OnError
 from wids.dataset.shard import Shard
-from wids.dataset.transforms import Decoder, FieldError, Transform, default_decoder
 from wids.errors import SampleError, WidsError
+from wids.fields import Choices, FieldError
+from wids.transforms import Transform
 
 _COLUMN_BATCH = 1024
 _ITERATION_BATCH = 256
@@ -102,7 +103,7 @@ class Reader:
 
     def column(self, alternatives: tuple[str, ...], indices: Ints) -> list[Any]:
         if alternatives not in self._column_planners:
-            decoder = self.planner.decoder or default_decoder("PIL", lazy=False)
+            decoder = self.planner.decoder or decode("PIL")
             self._column_planners[alternatives] = Planner(
                 (alternatives,), decoder, self.planner.codec
             )

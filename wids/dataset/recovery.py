@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from wids.dataset.shard import Shard
-from wids.dataset.transforms import FieldError, Transform
 from wids.errors import SampleError, printable
+from wids.fields import FieldError
+from wids.transforms import Transform
 
 OnError = str | Callable[[SampleError], Any]
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
+from wids.cache.store import Lease
 from wids.dataset import preload
 from wids.dataset.plans import MAX_REMEMBERED, Plan, Planner, Steps
-from wids.dataset.transforms import FieldError, Sample
+from wids.fields import FieldError, Sample
 from wids.index.stored import ROW, SPAN_BYTES, ShardIndex
-from wids.storage.ref import ShardRef
-from wids.storage.store import Lease
+from wids.ref import ShardRef
 from wids.tar.members import terminators
 
 Span = tuple[int, int]

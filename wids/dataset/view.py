@@ -10,9 +10,9 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from wids.dataset import recovery
-from wids.dataset.fields import FieldNames
 from wids.dataset.numbering import Indices, Ints, as_index, as_indices
 from wids.errors import KeyLookupError
+from wids.fields import FieldNames
 from wids.layout import Layout
 
 if TYPE_CHECKING:
@@ -47,9 +47,9 @@ class View:
         return f"<{len(self)} samples of {self.dataset!r}>"
 
     def _repr_html_(self) -> str:
-        from wids.dataset import page
+        from wids.display import html
 
-        return page.for_notebook(self.dataset, self.indices[: page.NOTEBOOK_SAMPLES], len(self))
+        return html.for_notebook(self.dataset, self.indices[: html.NOTEBOOK_SAMPLES], len(self))
 
     def index_of(self, key: str) -> int:
         """The first place in this view of its one sample with this key."""

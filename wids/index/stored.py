@@ -21,7 +21,7 @@ from wids.index.container import DamagedIndexError
 from wids.index.grouping import Field, Ints, Samples, Shape
 from wids.tar.header import BLOCK
 from wids.tar.members import join_names, terminators
-from wids.tar.source import Source
+from wids.tar.offsets import OffsetReader
 
 ROW = struct.Struct("<4I")
 """A sample's first member, its shape, the offset of its record, and the length of its key."""
@@ -98,7 +98,7 @@ class ShardIndex:
         """Whether it has fewer members than the sample before it, as after a cut."""
         return bool((np.diff(self._widths()[-2:]) < 0).any())
 
-    def published(self, shard: Buffer | Source, md5sum: str) -> bytes:
+    def published(self, shard: Buffer | OffsetReader, md5sum: str) -> bytes:
         """This index as it is stored beside a shard, with the checks that range reads need."""
         checks = member_checks(shard, self.spans, bool(md5sum))
         about = msgspec.json.encode(msgspec.structs.replace(self.about, stamp="", md5sum=md5sum))
@@ -159,11 +159,11 @@ def check_start(member_start: int) -> int:
     return max(0, member_start - BLOCK)
 
 
-def member_checks(data: Buffer | Source, spans: Ints, with_data: bool) -> list[int]:
+def member_checks(data: Buffer | OffsetReader, spans: Ints, with_data: bool) -> list[int]:
     """Hash each member's header, and its data if asked. No Python call is made for each."""
     starts, ends = spans.T
     firsts, lasts = (starts - BLOCK).clip(0), ends if with_data else starts
-    if isinstance(data, Source):
+    if isinstance(data, OffsetReader):
         return list(
             map(xxh3_64_intdigest, map(data.read, firsts.tolist(), (lasts - firsts).tolist()))
         )

@@ -1,4 +1,4 @@
-"""The order of `ShardedSampler`: each source goes round in windows, and the sources are blended."""
+"""The order of `ShardedSampler`: each component goes round in windows, and all are blended."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -30,11 +30,11 @@ def make_pools(layout: Layout, weights: Mapping[str, float] | None, size: int) -
         return []
     if weights:
         shares = _named_shares(layout, weights)
-    elif weights is None and any(source.share is not None for source in layout.sources):
-        shares = [(_filled(layout, [s.shards]), s.share or 0.0) for s in layout.sources]
+    elif weights is None and any(component.share is not None for component in layout.components):
+        shares = [(_filled(layout, [s.shards]), s.share or 0.0) for s in layout.components]
     else:
         shares = [(np.flatnonzero(layout.lengths), 1.0)]
-    # A view may have left nothing of a source that the descriptor weights.
+    # A view may have left nothing of a component that the descriptor weights.
     shares = [(shards, share) for shards, share in shares if len(shards) and share]
     if not shares:
         raise ValueError(
@@ -87,7 +87,7 @@ def _laps(pool: Pool, window_shards: int, seed: int, epoch: int, shuffle: bool) 
 
 
 def _named_shares(layout: Layout, weights: Mapping[str, float]) -> list[tuple[Ints, float]]:
-    known = sorted({name for source in layout.sources for name in source.names})
+    known = sorted({name for component in layout.components for name in component.names})
     for name, weight in weights.items():
         if name not in known:
             raise ValueError(f"weights names {name!r}, but the datasets are {known}.")
@@ -96,15 +96,15 @@ def _named_shares(layout: Layout, weights: Mapping[str, float]) -> list[tuple[In
 
     # Filled in the layout's order, so that the order of the mapping does not matter.
     claimed: dict[str, list[range]] = {}
-    for source in layout.sources:
-        names = sorted(weights.keys() & source.names)
+    for component in layout.components:
+        names = sorted(weights.keys() & component.names)
         if len(names) != 1:
             raise ValueError(
-                f"weights must hold exactly one of the names {list(source.names)}, which belong "
-                f"to shards {source.shards.start} to {source.shards.stop - 1}, but holds {names}. "
-                "A weight of 0 leaves a dataset out."
+                f"weights must hold exactly one of the names {list(component.names)}, which belong "
+                f"to shards {component.shards.start} to {component.shards.stop - 1}, "
+                f"but holds {names}. A weight of 0 leaves a dataset out."
             )
-        claimed.setdefault(names[0], []).append(source.shards)
+        claimed.setdefault(names[0], []).append(component.shards)
 
     shares = []
     for name, ranges in claimed.items():

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wids.tar.header import BLOCK, EXTENSION_TYPES
-from wids.tar.source import Source
+from wids.tar.offsets import OffsetReader
 
 Ints = NDArray[np.int64]
 
@@ -51,12 +51,12 @@ class Run(NamedTuple):
     """Each header's size field, or -1 where that is not plain octal."""
 
 
-def sweep(source: Source, offset: int, window_bytes: int) -> Run:
+def sweep(reader: OffsetReader, offset: int, window_bytes: int) -> Run:
     """Read a whole window and find its headers at once. Best where members are small."""
-    blocks = source.read(offset, window_bytes)
+    blocks = reader.read(offset, window_bytes)
     rows = np.flatnonzero(_as_headers(blocks)["magic"] == _USTAR)
     if not len(rows) or rows[0]:
-        return hop(source, offset, window_bytes // _PIECE_BYTES)  # v7 has no magic
+        return hop(reader, offset, window_bytes // _PIECE_BYTES)  # v7 has no magic
     run = _make_run(blocks, rows, offset + rows * BLOCK)
     following = rows + 1 + (run.sizes + BLOCK - 1) // BLOCK
     if (following[:-1] == rows[1:]).all():
@@ -74,7 +74,7 @@ def sweep(source: Source, offset: int, window_bytes: int) -> Run:
             return _make_run(blocks, rows[chained], run.offsets[chained])
 
 
-def hop(source: Source, offset: int, most_headers: int) -> Run:
+def hop(reader: OffsetReader, offset: int, most_headers: int) -> Run:
     """Read only around each header. Best where members are large."""
     pieces: list[bytes] = []
     places: list[int] = []
@@ -83,7 +83,7 @@ def hop(source: Source, offset: int, most_headers: int) -> Run:
     wanted = _PIECE_BYTES
     with suppress(ValueError):  # a size that is not plain octal ends the run
         while len(places) < most_headers and held + wanted <= _MAX_HOP_BYTES:
-            piece = source.read(offset, wanted)
+            piece = reader.read(offset, wanted)
             pieces.append(piece)
             at, last = 0, len(piece) - BLOCK
             while at <= last:

@@ -1,6 +1,6 @@
 """One entry, with its extended headers, parsed strictly.
 
-This is the complete parser, and the source of every complaint about a header. `bulk` takes the
+This is the complete parser, and the reader of every complaint about a header. `bulk` takes the
 common entries faster and leaves the rest to it.
 """
 
@@ -11,7 +11,7 @@ from wids import limits
 from wids.tar import header as tar
 from wids.tar import sparse
 from wids.tar.header import BLOCK, MalformedError
-from wids.tar.source import Source
+from wids.tar.offsets import OffsetReader
 
 
 class Entry(NamedTuple):
@@ -28,17 +28,17 @@ class Entry(NamedTuple):
         return tar.padded(self.end)
 
 
-def read_entry(source: Source, offset: int) -> Entry:
+def read_entry(reader: OffsetReader, offset: int) -> Entry:
     """Parse the entry whose first header is at `offset`, or raise `MalformedError`."""
     records: list[tuple[bytes, bytes]] = []
     long: dict[int, bytes] = {}
     for _ in range(limits.MAX_EXTENDED_HEADERS + 1):
-        header = _read_header(source, offset)
+        header = _read_header(reader, offset)
         kind, size = header[156], tar.parse_number(header[124:136])
         offset += BLOCK
         if kind not in tar.EXTENSION_TYPES and kind != tar.GLOBAL_PAX:
-            return _describe(source, header, offset, records, long)
-        body = _read_metadata(source, offset, size)
+            return _describe(reader, header, offset, records, long)
+        body = _read_metadata(reader, offset, size)
         if kind in (tar.LONG_NAME, tar.LONG_LINK):
             long[kind] = tar.until_nul(body)
         elif kind != tar.GLOBAL_PAX:
@@ -51,33 +51,33 @@ def read_entry(source: Source, offset: int) -> Entry:
 
 def expand_sparse(stored: bytes) -> bytes:
     """Return the contents of a sparse member, given its whole entry, headers included."""
-    entry = read_entry(Source(io.BytesIO(stored.ljust(tar.padded(len(stored)), b"\0"))), 0)
+    entry = read_entry(OffsetReader(io.BytesIO(stored.ljust(tar.padded(len(stored)), b"\0"))), 0)
     if entry.holes is None:
         raise MalformedError("a sparse member has lost its map")
     return entry.holes.expand(stored[entry.start : entry.end])
 
 
-def _read_header(source: Source, offset: int) -> bytes:
-    header = source.read(offset, BLOCK)
+def _read_header(reader: OffsetReader, offset: int) -> bytes:
+    header = reader.read(offset, BLOCK)
     if len(header) < BLOCK:
-        raise MalformedError(f"it is cut inside a header, and has {source.size} bytes")
+        raise MalformedError(f"it is cut inside a header, and has {reader.size} bytes")
     if not tar.is_header(header):
         raise MalformedError(f"the header at byte {offset} fails its checksum: {header[:24]!r}")
     return header
 
 
-def _read_metadata(source: Source, offset: int, size: int) -> bytes:
+def _read_metadata(reader: OffsetReader, offset: int, size: int) -> bytes:
     if size > limits.MAX_METADATA_BYTES:
         raise MalformedError(
             f"an extended header has {size} bytes, and the limit is {limits.MAX_METADATA_BYTES}"
         )
-    if offset + tar.padded(size) > source.size:
-        raise MalformedError(f"it is cut inside an extended header, and has {source.size} bytes")
-    return source.read(offset, size)
+    if offset + tar.padded(size) > reader.size:
+        raise MalformedError(f"it is cut inside an extended header, and has {reader.size} bytes")
+    return reader.read(offset, size)
 
 
 def _describe(
-    source: Source,
+    reader: OffsetReader,
     header: bytes,
     start: int,
     records: list[tuple[bytes, bytes]],
@@ -101,11 +101,11 @@ def _describe(
     size = (
         tar.parse_decimal(pax[b"size"]) if pax.get(b"size") else tar.parse_number(header[124:136])
     )
-    holes, start, end = sparse.read_map(source, header, records, start, size)
-    if tar.padded(end) > source.size:
+    holes, start, end = sparse.read_map(reader, header, records, start, size)
+    if tar.padded(end) > reader.size:
         raise MalformedError(
             f"it is cut: member {shown!r} runs from byte {start} to {tar.padded(end)}, "
-            f"but the shard has {source.size} bytes"
+            f"but the shard has {reader.size} bytes"
         )
     if holes is not None:
         holes.check(shown, end - start)

@@ -14,7 +14,7 @@ from wids.tar.compression import compression_of
 from wids.tar.entry import read_entry
 from wids.tar.header import BLOCK, MalformedError
 from wids.tar.members import SPARSE, SYMLINK, Members, join_names, resolve_links
-from wids.tar.source import Source
+from wids.tar.offsets import OffsetReader
 
 _RECORD_BYTES = 20 * BLOCK
 _END_MARKER_BYTES = 2 * BLOCK
@@ -36,13 +36,13 @@ def open_shard(path: str) -> BinaryIO:
 def scan(file: BinaryIO, shard: str) -> Members:
     """List a seekable tar file, verifying every header, or raise a `ShardError` about `shard`."""
     reuse_large_buffers()
-    source = Source(file)
-    beginning = source.read(0, BLOCK)
+    reader = OffsetReader(file)
+    beginning = reader.read(0, BLOCK)
     if not (
         tar.is_header(beginning) or beginning == bytes(BLOCK) or b"ustar" in beginning[257:262]
     ):
         raise ShardError(f"{shard} is not a tar file: {_describe_other(beginning)}")
-    scanner = _Scanner(source)
+    scanner = _Scanner(reader)
     try:
         return scanner.read_all()
     except MalformedError as error:
@@ -64,8 +64,8 @@ def _describe_other(beginning: bytes) -> str:
 
 
 class _Scanner:
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, reader: OffsetReader) -> None:
+        self.reader = reader
         self.offset = 0
         self.archive_start = 0
         self.parts = [Members(b"", np.empty((0, 2), np.int64), np.empty(0, np.uint8))]
@@ -78,15 +78,15 @@ class _Scanner:
             start = self.offset
             if bytes_per_header < _SWEEP_BELOW_BYTES_PER_HEADER:
                 window = min(tar.padded(headers * bytes_per_header), _MAX_WINDOW_BYTES)
-                run = chain.sweep(self.source, start, window)
+                run = chain.sweep(self.reader, start, window)
             else:
-                run = chain.hop(self.source, start, headers)
-            self._take(bulk.parse_run(run, self.source.size))
+                run = chain.hop(self.reader, start, headers)
+            self._take(bulk.parse_run(run, self.reader.size))
             # Runs grow while they hold and shrink when cut short, which keeps the scan linear.
             used = max(1, int(run.offsets.searchsorted(self.offset)))
             headers, bytes_per_header = 32 * used, (self.offset - start) // used
         names, spans, flags, _ = zip(*self.parts, strict=True)
-        ended = self.offset < self.source.size
+        ended = self.offset < self.reader.size
         members = Members(b"".join(names), np.concatenate(spans), np.concatenate(flags), ended)
         if self.link_targets:
             resolve_links(members, self.link_targets)
@@ -104,7 +104,7 @@ class _Scanner:
         count = len(offsets)
         for at in np.flatnonzero(~plain).tolist():
             self.offset = int(offsets[at])
-            entry = read_entry(self.source, self.offset)
+            entry = read_entry(self.reader, self.offset)
             kept[at] = entry.type not in tar.NON_FILE_TYPES
             names[at], starts[at], ends[at] = entry.name, entry.start, entry.end
             if entry.holes is not None:
@@ -128,9 +128,9 @@ class _Scanner:
 
     def _find_entry(self) -> bool:
         """Move past an end marker, if one comes next, and say whether an entry follows."""
-        if self.source.read(self.offset, BLOCK).strip(b"\0"):
+        if self.reader.read(self.offset, BLOCK).strip(b"\0"):
             return True
-        ahead = self.source.read(self.offset, limits.MAX_PADDING_BYTES + BLOCK)
+        ahead = self.reader.read(self.offset, limits.MAX_PADDING_BYTES + BLOCK)
         zeros = len(ahead) - len(ahead.lstrip(b"\0"))
         if zeros > limits.MAX_PADDING_BYTES:
             raise MalformedError(
@@ -143,7 +143,7 @@ class _Scanner:
         zeros -= zeros % BLOCK
         resumes = self.offset + zeros
         if zeros >= _END_MARKER_BYTES:
-            if not tar.is_header(self.source.read(resumes, BLOCK)):
+            if not tar.is_header(self.reader.read(resumes, BLOCK)):
                 if self._is_trailer(resumes):
                     return False
             elif (
@@ -156,10 +156,10 @@ class _Scanner:
 
     def _is_trailer(self, offset: int) -> bool:
         """Whether the bytes after an end marker are mere text or stale padding, not members."""
-        if self.source.read(self.source.size - _END_MARKER_BYTES, _END_MARKER_BYTES).strip(b"\0"):
+        if self.reader.read(self.reader.size - _END_MARKER_BYTES, _END_MARKER_BYTES).strip(b"\0"):
             # Old programs fill the last record with whatever their buffer held, headers included.
-            return self.source.size - offset < _RECORD_BYTES or not any(
-                tar.is_header(self.source.read(at, BLOCK))
-                for at in range(offset, self.source.size, BLOCK)
+            return self.reader.size - offset < _RECORD_BYTES or not any(
+                tar.is_header(self.reader.read(at, BLOCK))
+                for at in range(offset, self.reader.size, BLOCK)
             )
         return False  # they have an end marker of their own

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from wids import limits
 from wids.tar.header import BLOCK, GNU_SPARSE, MalformedError, parse_decimal, parse_number
-from wids.tar.source import Source
+from wids.tar.offsets import OffsetReader
 
 _MAX_MAP_BLOCKS = limits.MAX_METADATA_BYTES // BLOCK
 _MAP_TOO_LONG = f"a sparse map is cut, or passes the limit of {limits.MAX_METADATA_BYTES} bytes"
@@ -40,15 +40,15 @@ class SparseMap(NamedTuple):
 
 
 def read_map(
-    source: Source, header: bytes, records: list[tuple[bytes, bytes]], start: int, size: int
+    reader: OffsetReader, header: bytes, records: list[tuple[bytes, bytes]], start: int, size: int
 ) -> tuple[SparseMap | None, int, int]:
     """Return a member's map, if it has one, and the bounds of the data after the map."""
     if header[156] == GNU_SPARSE:
-        numbers, start = _read_gnu_map(source, header, start)
+        numbers, start = _read_gnu_map(reader, header, start)
         return SparseMap(parse_number(header[483:495]), numbers), start, start + size
     pax, end = dict(records), start + size
     if pax.get(b"GNU.sparse.major") == b"1":
-        numbers, start = _read_map_in_data(source, start)
+        numbers, start = _read_map_in_data(reader, start)
     elif b"GNU.sparse.map" in pax:
         numbers = [parse_decimal(n) for n in pax[b"GNU.sparse.map"].split(b",") if n]
     elif b"GNU.sparse.size" in pax:
@@ -60,11 +60,11 @@ def read_map(
     return SparseMap(parse_decimal(full_size), numbers), start, end
 
 
-def _read_gnu_map(source: Source, header: bytes, start: int) -> tuple[list[int], int]:
+def _read_gnu_map(reader: OffsetReader, header: bytes, start: int) -> tuple[list[int], int]:
     """The header holds four pieces, and a flag says that a block of 21 more follows."""
     fields, more = [header[386:482]], header[482]
     while more:
-        block = source.read(start, BLOCK)
+        block = reader.read(start, BLOCK)
         if len(block) < BLOCK or len(fields) > _MAX_MAP_BLOCKS:
             raise MalformedError(_MAP_TOO_LONG)
         fields.append(block[:504])
@@ -74,12 +74,12 @@ def _read_gnu_map(source: Source, header: bytes, start: int) -> tuple[list[int],
     return [parse_number(table[at : at + 12]) for at in range(0, len(table), 12)], start
 
 
-def _read_map_in_data(source: Source, start: int) -> tuple[list[int], int]:
+def _read_map_in_data(reader: OffsetReader, start: int) -> tuple[list[int], int]:
     """The data opens with one number a line: the count of pieces, then the pieces."""
     text = bytearray()
     lines = 0
     for _ in range(_MAX_MAP_BLOCKS):
-        block = source.read(start, BLOCK)
+        block = reader.read(start, BLOCK)
         text += block
         lines += block.count(b"\n")
         start += BLOCK

@@ -1,0 +1,1 @@
+"""Files on disk: downloaded and unpacked shards and indexes, filled and evicted."""

@@ -1,0 +1,1 @@
+"""Datasets and samples as text and HTML."""

@@ -1,0 +1,149 @@
+"""Samples as HTML, for notebooks and `widsindex preview`. All data is text or a checked medium."""
+
+import base64
+import html
+import io
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from humanfriendly import format_size
+from PIL import Image
+
+from wids.codecs.formats import decode_gzip
+from wids.codecs.images import SPECS, ImageDecoder
+from wids.codecs.table import codec_for, ending_of, split_gzip
+from wids.dataset.numbering import Ints
+from wids.errors import WidsError, printable
+from wids.fields import Sample
+
+if TYPE_CHECKING:
+    from wids.dataset.core import Samples
+
+Facts = list[tuple[str, str]]
+
+NOTEBOOK_SAMPLES = 8
+_THUMBNAIL_PIXELS = 320, 320
+_MAX_CHARACTERS = 2000
+_MAX_AUDIO_BYTES = 4 << 20
+_MAX_FIELDS = 32
+_AUDIO_TYPES = {
+    "wav": "audio/wav",
+    "mp3": "audio/mpeg",
+    "flac": "audio/flac",
+    "ogg": "audio/ogg",
+    "opus": "audio/ogg",
+    "m4a": "audio/mp4",
+}
+# Not all that `printable` escapes: real captions hold joiners and wide spaces.
+_CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_IMAGES = ImageDecoder(SPECS["pilrgba"], _THUMBNAIL_PIXELS)
+
+_STYLE = """
+.wids { font: 14px/1.4 system-ui, sans-serif; padding: 8px 12px; overflow-wrap: anywhere }
+.wids h2 { margin: 0 0 8px }
+.wids dl { columns: 400px; margin: 0 0 16px }
+.wids dl div { display: flex; gap: 12px; break-inside: avoid }
+.wids dt { flex: 0 0 104px; width: auto; text-align: right; font-weight: normal; opacity: .65 }
+.wids dd { margin: 0; width: auto; white-space: pre-wrap }
+.wids section { display: grid; grid-template-columns: repeat(auto-fill, minmax(220px, 1fr));
+  gap: 12px }
+.wids article { border: 1px solid #8885; border-radius: 6px; padding: 8px 10px }
+.wids header { display: flex; justify-content: space-between; gap: 8px }
+.wids header small { flex: none }
+.wids small { display: block; opacity: .65 }
+.wids article > small { margin-top: 6px }
+.wids img { display: block; max-width: 100%; max-height: 200px; min-width: 64px; margin: 0 }
+.wids audio { width: 100% }
+.wids p, .wids pre { margin: 0; max-height: 12em; overflow: auto; white-space: pre-wrap }
+.wids pre { font-size: 12px }
+.wids .failed { color: #d33 }
+"""
+
+
+def escape(text: str) -> str:
+    return html.escape(_CONTROLS.sub(lambda match: printable(match[0]), text))
+
+
+def render(title: str, facts: Facts, samples: Sequence[Sample]) -> str:
+    """A heading, a list of facts, and a card for each raw sample."""
+    rows = "".join(
+        f"<div><dt>{escape(label)}</dt><dd>{escape(_shortened(text))}</dd></div>"
+        for label, text in facts
+        if text
+    )
+    # The last two classes keep a notebook from reading "$5 or $6" as mathematics.
+    return (
+        f'<style>{_STYLE}</style><div class="wids tex2jax_ignore mathjax_ignore">'
+        f"<h2>{escape(title)}</h2><dl>{rows}</dl>"
+        f"<section>{''.join(map(_card, samples))}</section></div>"
+    )
+
+
+def for_notebook(dataset: "Samples", first_indices: Ints, length: int) -> str:
+    """A dataset or a view with its first samples. Showing one starts no download of a shard."""
+    facts = [("samples", f"{length:,}"), ("shards", f"{len(dataset._catalog):,}")]
+    numbers = dataset._numbering.shards_of(first_indices).tolist()
+    shown = first_indices[[dataset._pool.is_at_hand(number) for number in numbers]]
+    if len(shown) < len(first_indices):
+        facts.append(("not shown", "samples whose shards would have to be downloaded"))
+    try:
+        return render(dataset.dataset_name, facts, dataset._raw.__getitems__(shown))
+    except WidsError as error:
+        return render(dataset.dataset_name, [*facts, ("error", str(error))], [])
+
+
+def _card(sample: Sample) -> str:
+    names = [name for name in sample if not name.startswith("__")]
+    names.sort(key=lambda name: not _IMAGES.takes(_ending(name)))
+    fields = [_field(name, sample[name].getvalue()) for name in names[:_MAX_FIELDS]]
+    if len(names) > _MAX_FIELDS:
+        fields.append(f"<small>{len(names) - _MAX_FIELDS:,} more fields</small>")
+    return (
+        f"<article><header><b>{escape(_shortened(sample['__key__']))}</b>"
+        f"<small>{sample['__index__']}</small></header>{''.join(fields)}</article>"
+    )
+
+
+def _ending(field: str) -> str:
+    return ending_of(split_gzip(field)[0])
+
+
+def _field(name: str, data: bytes) -> str:
+    try:
+        body = _value(name, data)
+    except Exception as error:
+        body = f'<p class="failed">{escape(_shortened(f"Cannot be decoded: {error}"))}</p>'
+    return f"<small>{escape(name)} &middot; {format_size(len(data))}</small>{body}"
+
+
+def _value(field: str, stored: bytes) -> str:
+    inner, is_gzip = split_gzip(field)
+    ending, data = ending_of(inner), decode_gzip(stored) if is_gzip else stored
+    if _IMAGES.takes(ending):
+        return f'<img alt="" src="{_data_url("image/jpeg", _thumbnail(data))}">'
+    if ending in _AUDIO_TYPES and len(data) <= _MAX_AUDIO_BYTES:
+        return f'<audio controls src="{_data_url(_AUDIO_TYPES[ending], data)}"></audio>'
+    codec = codec_for(inner)
+    if not (codec.decode and codec.show):
+        return ""
+    text = escape(_shortened(codec.show(codec.decode(data))))
+    return f'<p dir="auto">{text}</p>' if codec.show is str else f"<pre>{text}</pre>"
+
+
+def _thumbnail(data: bytes) -> bytes:
+    image = _IMAGES(data)
+    image.thumbnail(_THUMBNAIL_PIXELS)
+    flat = Image.new("RGB", image.size, "white")
+    flat.paste(image, mask=image)
+    buffer = io.BytesIO()
+    flat.save(buffer, "JPEG", quality=85)
+    return buffer.getvalue()
+
+
+def _data_url(media_type: str, data: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MAX_CHARACTERS else text[:_MAX_CHARACTERS] + "…"

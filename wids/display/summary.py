@@ -1,0 +1,166 @@
+"""`summarize`: a dataset's size and fields, without reading a sample."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from humanfriendly import format_size
+
+from wids import urls
+from wids.catalog.catalog import Name, Shards
+from wids.dataset.core import Samples
+from wids.display.html import Facts
+from wids.errors import WidsError, printable
+from wids.index.stored import ShardIndex
+from wids.progress import ProgressBar
+
+_SHARDS_AT_ONCE = 32
+_MAX_FIELDS_SHOWN = 40
+
+
+class FieldTotal(NamedTuple):
+    name: str
+    samples: int
+    total_bytes: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A dataset at a glance. Its URLs hold no secrets."""
+
+    name: str
+    info: str
+    base: str
+    samples: int
+    shards: int
+    total_bytes: int | None
+    """None unless every shard is local or has a `filesize`."""
+    first_shard: str
+    last_shard: str
+    datasets: dict[str, int]
+    """The samples in each nested dataset."""
+    fields: list[FieldTotal]
+    shards_examined: int
+    """How many shards `fields` counts."""
+    error: str
+    """Why `fields` is empty, if shards could not be read."""
+
+    def facts(self) -> Facts:
+        """Rows of a label and a text, for a terminal or a page."""
+        size = self.total_bytes
+        rows = [
+            ("name", self.name),
+            ("info", self.info),
+            ("base", self.base),
+            ("samples", f"{self.samples:,}"),
+            ("shards", f"{self.shards:,}"),
+            ("total size", "unknown" if size is None else format_size(size)),
+            ("mean sample", format_size(size // self.samples) if size and self.samples else ""),
+            ("mean shard", format_size(size // self.shards) if size else ""),
+            ("first shard", self.first_shard),
+            ("last shard", self.last_shard),
+            *(("dataset", f"{name}: {count:,} samples") for name, count in self.datasets.items()),
+        ]
+        if 0 < self.shards_examined < self.shards:
+            rows.append(("fields", f"in {self.shards_examined:,} of the shards"))
+        for name, count, size in self.fields[:_MAX_FIELDS_SHOWN]:
+            sizes = f"{format_size(size)}, mean {format_size(size // count)}"
+            rows.append((name, f"{count:,} samples, {sizes}"))
+        if (more := len(self.fields) - _MAX_FIELDS_SHOWN) > 0:
+            rows.append(("...", f"{more:,} more fields"))
+        return [(label, text) for label, text in rows if text]
+
+    def __str__(self) -> str:
+        rows = [(printable(label), text.splitlines()) for label, text in self.facts()]
+        width = max(len(label) for label, _ in rows)
+        return "\n".join(
+            f"{'' if at else label:>{width}}  {printable(line)}"
+            for label, lines in rows
+            for at, line in enumerate(lines)
+        )
+
+
+def as_dataset(shards: Shards | Samples, options: Mapping[str, Any]) -> Samples:
+    if not isinstance(shards, Samples):
+        return Samples(shards, **options)
+    if options:
+        raise TypeError(f"{', '.join(options)} cannot be applied to a dataset that is already open")
+    return shards
+
+
+def summarize(shards: Shards | Samples, *, max_shards: int | None = 100, **options: Any) -> Summary:
+    """Describe a dataset, or what `ShardListDataset(shards, **options)` would open.
+
+    Fields are counted from the indexes of up to `max_shards` shards, evenly spread, and at most
+    one is downloaded for that. None counts them in every shard, whatever it takes.
+    """
+    dataset = as_dataset(shards, options)
+    catalog, store = dataset._catalog, dataset._pool.store
+    sizes = [ref.filesize or _size_on_disk(store.local_path(ref.url)) for ref in catalog]
+    nested: Counter[str] = Counter()
+    for component in dataset.layout.components:
+        if len(component.names) > 1:
+            nested[component.names[-1]] += int(catalog.counts[component.shards].sum())
+
+    examined = _choose_shards(dataset, max_shards)
+    try:
+        fields, error = _count_fields(dataset, examined), ""
+    except WidsError as failure:
+        fields, examined, error = [], [], str(failure)
+    base: Name = catalog.spec.get("base") or ""
+    return Summary(
+        name=catalog.name,
+        info=str(catalog.spec.get("info") or ""),
+        base=urls.redact(str(base)),
+        samples=dataset.total_length,
+        shards=len(catalog),
+        total_bytes=sum(sizes) if all(sizes) else None,
+        first_shard=catalog[0].label,
+        last_shard=catalog[len(catalog) - 1].label,
+        datasets=dict(nested),
+        fields=fields,
+        shards_examined=len(examined),
+        error=error,
+    )
+
+
+def _size_on_disk(path: str | None) -> int:
+    return os.path.getsize(path) if path and os.path.isfile(path) else 0
+
+
+def _choose_shards(dataset: Samples, most: int | None) -> list[int]:
+    total = len(dataset._catalog)
+    if most is None:
+        return list(range(total))
+    spread = np.linspace(0, total - 1, min(most, total)).round().astype(int).tolist()
+    return [number for number in spread if dataset._pool.is_at_hand(number)] or spread[:1]
+
+
+def _count_fields(dataset: Samples, numbers: list[int]) -> list[FieldTotal]:
+    counts: Counter[bytes] = Counter()
+    sizes: Counter[bytes] = Counter()
+    with ProgressBar("Counting fields", len(numbers), "shard") as bar:
+        for start in range(0, len(numbers), _SHARDS_AT_ONCE):
+            some = numbers[start : start + _SHARDS_AT_ONCE]
+            for shard in dataset._pool.indexed(some).values():
+                _add_fields(shard.index, counts, sizes)
+            bar.update(len(some))
+    codec = dataset._pool.rules.codec
+    return [
+        FieldTotal(codec.decode(name, dataset.dataset_name), counts[name], sizes[name])
+        for name in sorted(counts, key=lambda name: (-counts[name], name))
+    ]
+
+
+def _add_fields(index: ShardIndex, counts: Counter[bytes], sizes: Counter[bytes]) -> None:
+    member_bytes = index.spans[:, 1] - index.spans[:, 0]
+    firsts, shape_numbers = index.rows[:, 0], index.rows[:, 1]
+    bounds = np.bincount(shape_numbers).cumsum()[:-1]
+    firsts_by_shape = np.split(firsts[shape_numbers.argsort()], bounds)
+    for shape, rows in zip(index.shapes(), firsts_by_shape, strict=False):
+        for place, field in enumerate(shape):
+            counts[field.name] += len(rows)
+            sizes[field.name] += int(member_bytes[rows + place].sum())

@@ -1,0 +1,1 @@
+"""URLs to requests: HTTP, fsspec and commands, with retries and credentials."""

@@ -1,1 +1,0 @@
-"""URLs to bytes: origins, retries and the disk cache."""

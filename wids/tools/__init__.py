@@ -1,1 +1,0 @@
-"""Writing, describing, checking and previewing datasets, and the `widsindex` command."""

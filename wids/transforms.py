@@ -1,0 +1,37 @@
+"""`to_tuple`: the transform that picks a sample's fields."""
+
+from collections.abc import Callable
+from typing import Any
+
+from wids.fields import Choices, FieldError, FieldNames, Sample, choose, parse_fields
+
+Transform = Callable[[Any], Any]
+
+
+class ToTuple:
+    def __init__(self, choices: Choices) -> None:
+        self._choices = choices
+        self._chosen: tuple[tuple[str, ...] | None, list[str]] = None, []
+
+    def __repr__(self) -> str:
+        return f"to_tuple({' '.join(map(';'.join, self._choices))!r})"
+
+    def __call__(self, sample: Sample) -> tuple[Any, ...]:
+        # Matching names costs more than a whole read, and samples nearly always have the same.
+        fields, chosen = self._chosen
+        if tuple(sample) != fields:
+            fields = tuple(sample)
+            chosen = [_pick(alternatives, fields) for alternatives in self._choices]
+            self._chosen = fields, chosen
+        return tuple([sample[field] for field in chosen])
+
+
+def _pick(alternatives: tuple[str, ...], fields: tuple[str, ...]) -> str:
+    if (position := choose(alternatives, fields)) is None:
+        raise FieldError.missing(alternatives, fields)
+    return fields[position]
+
+
+def to_tuple(*fields: FieldNames) -> ToTuple:
+    """A transform that picks fields into a tuple, as in `to_tuple("jpg;png;jpeg cls")`."""
+    return ToTuple(tuple(choice for names in fields or ("",) for choice in parse_fields(names)))

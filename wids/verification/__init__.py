@@ -1,0 +1,1 @@
+"""`verify`: finding every fault of a dataset."""

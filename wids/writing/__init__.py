@@ -1,0 +1,1 @@
+"""Writing shards, and the descriptors and indexes that are published with them."""

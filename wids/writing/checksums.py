@@ -1,0 +1,100 @@
+"""What a descriptor says of one shard: found by reading it once, and remembered in the cache."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from wids import urls
+from wids.cache.store import Opened, Store
+from wids.catalog.opening import map_opened, rules_for
+from wids.errors import ShardError
+from wids.files import Buffer, Stamp, map_file, md5_of
+from wids.index import container
+from wids.index.container import DamagedIndexError
+from wids.index.rules import Rules
+from wids.ref import ShardRef
+from wids.tar.offsets import OffsetReader
+from wids.tar.scan import open_shard
+
+_MAGIC, _FILE_NAME = b"WIDSSURV", f"v{container.VERSION}-survey.copy"
+_FAR_APART_BYTES = 16 << 10
+
+
+class Survey(NamedTuple):
+    nsamples: int
+    filesize: int
+    md5sum: str
+    published_index: bytes
+    """Empty for a compressed shard, which cannot be read by range."""
+
+
+def survey(ref: ShardRef, *, store: Store, rules: Rules, md5: bool) -> Survey:
+    """Describe a shard as it is now. One that is unchanged since last time is not read again."""
+    size, ref = ref.filesize, unclaimed(ref)
+    # Not the shard's own folder in the cache: that goes when a download is evicted.
+    folder = store.cache.index_folder(
+        f"survey {store.local_path(ref.url) or ref.url} {rules_for(ref, rules).recorded()} {md5}"
+    )
+    state = _state_of(ref, store)
+    with suppress(DamagedIndexError):
+        stored = folder.load(_FILE_NAME)
+        made_for, facts, index = (stored[at] for at in container.unpack(_MAGIC, stored, 3))
+        if made_for == state:
+            return Survey._make([*json.loads(facts), index])
+    found = _read(ref, size, store, rules, md5)
+    if state is not None:
+        sections = [state, json.dumps(found[:3]).encode(), found.published_index]
+        folder.save(_FILE_NAME, container.pack(_MAGIC, sections))
+    return found
+
+
+def unclaimed(ref: ShardRef) -> ShardRef:
+    """The same shard, free of claims that would stop it from opening if they were wrong."""
+    return replace(ref, nsamples=None, filesize=None, md5sum="")
+
+
+def stored_md5(opened: Opened, data: Buffer) -> str:
+    """The checksum of the shard where it is stored, given a map of the open, plain tar."""
+    if not _is_unpacked(opened, data):
+        return md5_of(data)
+    if opened.lease.path is None:
+        return opened.md5sum
+    with open_shard(opened.lease.path) as file:
+        return md5_of(map_file(file))
+
+
+def _read(ref: ShardRef, size: int | None, store: Store, rules: Rules, md5: bool) -> Survey:
+    opened = store.open(ref)
+    if size == opened.stored_bytes:
+        ref = replace(ref, filesize=size)  # it vouches for a shard with no end marker
+    # Mapping closes the file.
+    with open(os.dup(opened.file.fileno()), "rb", buffering=0) as file:
+        data, index = map_opened(opened, ref, rules)
+        md5sum = stored_md5(opened, data) if md5 else ""
+        published = b""
+        if not _is_unpacked(opened, data):
+            # A map is faster, unless it would bring in far more around each header than is used.
+            by_reads = not md5 and len(data) > _FAR_APART_BYTES * len(index.spans)
+            published = index.published(OffsetReader(file) if by_reads else data, md5sum)
+    if opened.lease.is_outdated():
+        raise ShardError(f"{ref.label} changed while it was being read. Wait until it is written.")
+    return Survey(index.count, opened.stored_bytes, md5sum, published)
+
+
+def _is_unpacked(opened: Opened, data: Buffer) -> bool:
+    if opened.lease.path is not None:
+        return opened.lease.folder is not None
+    return opened.stored_bytes != len(data)
+
+
+def _state_of(ref: ShardRef, store: Store) -> bytes | None:
+    """Something that changes whenever the shard does, if there is such a thing."""
+    if (path := store.local_path(ref.url)) is not None:
+        try:
+            return repr(Stamp.of(path)).encode()
+        except (OSError, ValueError):
+            return None  # opening it says why
+    version = None if urls.scheme(ref.url) == "pipe" else store.remote.version(ref.url)
+    return repr(version).encode() if version and version.tag else None

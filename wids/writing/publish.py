@@ -1,0 +1,176 @@
+"""Writing a descriptor, and the indexes that lie beside it."""
+
+import json
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from wids import urls
+from wids.cache.store import Store
+from wids.catalog.descriptor import KIND
+from wids.catalog.entries import ShardEntry
+from wids.catalog.place import Place
+from wids.errors import DescriptorError, ShardError, WidsError
+from wids.files import atomic_write, map_file
+from wids.index.rules import Rules
+from wids.parallel import each_shard
+from wids.ref import ShardRef
+from wids.writing import links
+from wids.writing.checksums import survey
+
+logger = logging.getLogger("wids.commands")
+
+MEASURED = ("nsamples", "filesize", "md5sum", "index")
+"""The keys of an entry that come from reading its shard."""
+
+_INDEX_NAME = re.compile(r".*\.[0-9a-f]{16}\.idx")
+_MAX_NAME_BYTES = 200
+
+
+class Publisher:
+    """Writes the descriptor at `url`, locally or wherever fsspec can."""
+
+    def __init__(self, url: str, store: Store) -> None:
+        if urls.scheme(url) in ("pipe", *urls.HTTP_SCHEMES) or urls.is_chained(url):
+            raise DescriptorError(
+                f"{urls.redact(url)} cannot be written. Write a local file, and upload it."
+            )
+        if urls.is_local(url):
+            output_path(url)  # refuses now what could not be written at the end
+        self.url = urls.absolute(url)
+        self.label = urls.redact(url)
+        self.folder = urls.parent(url)
+        self.store = store
+        store.credentials.trust([url])
+
+    def measure(
+        self,
+        entries: Sequence[ShardEntry],
+        refs: Sequence[ShardRef],
+        bases: Sequence[str],
+        *,
+        md5: bool,
+        executor: Executor | None,
+    ) -> None:
+        """Read the shards, write their indexes, and fill in the entries. Names every bad shard."""
+        index_folders = {base: links.index_folder_name(self.folder, base) for base in set(bases)}
+        work = partial(survey, store=self.store, rules=Rules(), md5=md5)
+        failures = {}
+        for number, found in each_shard(work, refs, executor, "Indexing"):
+            if isinstance(found, WidsError):
+                failures[number] = found
+                continue
+            index = ""
+            if found.published_index:
+                name = self._write_index(refs[number].url, found.published_index)
+                index = f"{index_folders[bases[number]]}/{name}"
+            for key, value in zip(MEASURED, (*found[:3], index), strict=True):
+                if value == "":
+                    entries[number].pop(key, None)
+                else:
+                    entries[number][key] = value
+        if failures:
+            listed = "".join(f"\n  {failures[number]}" for number in sorted(failures))
+            raise ShardError(
+                f"{len(failures)} of {len(refs)} shards cannot be indexed, so {self.label} was not "
+                f"written. The others will not be read again.{listed}"
+            )
+
+    def write(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """Write the descriptor, whole or not at all, and return it."""
+        spec = {"__kind__": KIND, "wids_version": 1} | spec | {"wids_version": 1}
+        self._write_file(self.url, json.dumps(spec, indent=2).encode() + b"\n")
+        return spec
+
+    def base_of(self, spec: dict[str, Any]) -> str:
+        """The folder that the names in `spec` are relative to, if it is written here."""
+        return Place.of_file(self.url).under(str(spec.get("base") or "")).base
+
+    def mention_upload(self, base: str) -> None:
+        """Tell the user if readers will look for the indexes elsewhere than they are."""
+        if urls.is_local(self.folder) and not urls.is_local(base):
+            indexes = os.path.join(self.folder, links.INDEX_FOLDER)
+            if os.path.isdir(indexes):
+                logger.warning(
+                    "For range reads, copy the folder %s to %s.", *map(urls.redact, (indexes, base))
+                )
+
+    def remove_unused_indexes(self, earlier: dict[str, Any]) -> None:
+        """Delete the indexes of a replaced descriptor that no descriptor in its folder names."""
+        if not urls.is_local(self.url):
+            return  # another writer could be halfway there, and listings can lag
+        unused = set(_index_names(listed_entries(earlier)))
+        # Leftovers do no harm, so any doubt ends the search.
+        with suppress(OSError):
+            for path in {Path(self.url), *Path(self.folder).glob("*.json")}:
+                if unused:
+                    with open(path, "rb") as file:
+                        named = re.findall(rb"\.([0-9a-f]{16})\.idx", map_file(file))
+                    digests = {digest.decode() for digest in named}
+                    unused = {name for name in unused if name.split(".")[-2] not in digests}
+            for name in unused:
+                Path(self.folder, links.INDEX_FOLDER, name).unlink(missing_ok=True)
+
+    def _write_index(self, shard: str, index: bytes) -> str:
+        # Readers cache an index by its URL, so the name must change with the content. It must
+        # also mean the same as a path and as a URL.
+        stem = os.fsencode(urls.file_name(shard))[:_MAX_NAME_BYTES].decode(errors="ignore")
+        name = re.sub(r"[?#%/\\:]", "_", stem) + f".{xxh3_64_hexdigest(index)}.idx"
+        self._write_file(urls.join(self.folder, f"{links.INDEX_FOLDER}/{name}"), index, False)
+        return name
+
+    def _write_file(self, url: str, data: bytes, durable: bool = True) -> None:
+        if not urls.is_local(url):
+            self.store.remote.origin(url).write(data)
+            return
+        path = output_path(url)
+        try:
+            with atomic_write(path, durable=durable) as file:
+                file.write(data)
+                with suppress(FileNotFoundError):
+                    shutil.copymode(path, file.name)
+        except OSError as error:
+            raise DescriptorError(
+                f"{urls.redact(url)} cannot be written: {error.strerror}. Choose another output."
+            ) from error
+
+
+def output_path(name: str) -> Path:
+    """The file that writing to `name` replaces. A rename would replace even /dev/null."""
+    path = urls.local_path(name)
+    if not urls.is_local(name) or (os.path.exists(path) and not os.path.isfile(path)):
+        found = "a folder" if os.path.isdir(path) else "not a regular, local file"
+        raise ValueError(f"{urls.redact(name)} is {found}. Name a file to write.")
+    return Path(os.path.realpath(path))
+
+
+def inline_datasets(spec: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A descriptor and the datasets written out inside it, in the order of their shards."""
+    yield spec
+    nested = spec.get("datasets")
+    for dataset in nested if isinstance(nested, list) else ():
+        if isinstance(dataset, dict) and not dataset.get("source_url"):
+            yield from inline_datasets(dataset)
+
+
+def listed_entries(spec: dict[str, Any]) -> list[ShardEntry]:
+    """The entries that a descriptor holds itself, not copied."""
+    lists = (dataset.get("shardlist") for dataset in inline_datasets(spec))
+    items = (item for listed in lists if isinstance(listed, list) for item in listed)
+    return [item for item in items if isinstance(item, dict)]
+
+
+def _index_names(entries: Iterable[ShardEntry]) -> Iterator[str]:
+    for entry in entries:
+        folder, _, name = str(entry.get("index")).rpartition("/")
+        if folder.endswith(links.INDEX_FOLDER) and _INDEX_NAME.fullmatch(name):
+            yield name

@@ -1,0 +1,95 @@
+"""A sample as the bytes of its tar entries, once it is sure to read back as that sample."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_digest
+
+from wids.codecs.encoder import encoder_for
+from wids.codecs.table import Encode
+from wids.errors import SampleError, printable
+from wids.tar.header import BLOCK
+from wids.tar.writing import header
+
+_PLAIN_KEY = re.compile(r"[^_./\0][^./\0]*")
+_KEY_FAULTS = {
+    r"\0": "holds a NUL",
+    r"(\A|/)\Z": "has no file name",
+    r"\A/|(\A|/)\.\./": "leads out of the archive",
+    r"\.[^/]*\Z": "has a dot, where readers end a key. Replace it, as with key.replace('.', '_')",
+    r"\A__[^/]*__/|(\A|/)(__MACOSX|__meta__)/": "lies in a folder that readers skip",
+}
+
+
+class _Field(NamedTuple):
+    suffix: bytes
+    name: str
+    encode: Encode
+
+
+class Recorder:
+    """Encodes samples, and remembers their keys in 16 bytes each."""
+
+    def __init__(self) -> None:
+        # Digests, filed under their first two bytes. A set would take six times the memory.
+        self._seen: defaultdict[bytes, bytearray] = defaultdict(bytearray)
+
+    def record(self, sample: Mapping[str, Any]) -> bytes:
+        """The sample's entries. A `SampleError` leaves its key free for another try."""
+        key = sample.get("__key__")
+        try:
+            raw_key = _checked_key(key)
+            digest = xxh3_128_digest(raw_key)
+            seen = self._seen[digest[:2]]
+            if digest in seen:
+                raise ValueError("its key has been written before. Give each sample its own")
+            fields = _checked_fields(tuple(sample))
+        except ValueError as error:
+            raise _refusal(key, None, str(error)) from None
+        parts: list[bytes] = []
+        for suffix, name, encode in fields:
+            try:
+                data = encode(sample[name])
+            except Exception as error:
+                raise _refusal(key, name, f"field {name!r} cannot be encoded: {error}") from error
+            parts += header(raw_key + suffix, len(data)), data, bytes(-len(data) % BLOCK)
+        seen += digest
+        return b"".join(parts)
+
+
+def _refusal(key: Any, field: str | None, reason: str) -> SampleError:
+    error = SampleError(f"Sample {key!r} was not written: {printable(reason).rstrip('.')}.")
+    error.key, error.field = key, field
+    return error
+
+
+def _checked_key(key: Any) -> bytes:
+    if not isinstance(key, str):
+        raise ValueError('it needs a "__key__" that is a str, such as f"{number:09}"')
+    if not _PLAIN_KEY.fullmatch(key):
+        for pattern, fault in _KEY_FAULTS.items():
+            if re.search(pattern, key):
+                raise ValueError(f"its key {fault}")
+    return key.encode(errors="surrogateescape")
+
+
+@lru_cache(256)
+def _checked_fields(names: tuple[str, ...]) -> list[_Field]:
+    """The fields to store, sorted, so that a dict's order leaves no trace in the shard."""
+    fields: dict[str, _Field] = {}
+    for name in names:
+        if not (isinstance(name, str) and re.fullmatch(r"\.?[^./\0][^/\0]*", name)):
+            raise ValueError(f'{name!r} is no field name. Use one such as "jpg" or ".seg.png"')
+        if name.startswith("__") and name.endswith("__"):
+            continue
+        bare = name.removeprefix(".")
+        field = _Field(b"." + bare.encode(errors="surrogateescape"), name, encoder_for(bare))
+        # WebDataset lowers the case of fields as it reads.
+        if (other := fields.setdefault(bare.lower(), field)) is not field:
+            raise ValueError(f"{other.name!r} and {name!r} are the same field. Keep one")
+    if not fields:
+        raise ValueError("it has no field, so it would leave nothing in the shard")
+    return sorted(fields.values())
