@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from wids.forking import delay_fork as _delay_fork
+
 if TYPE_CHECKING:
     from wids.codecs.decoder import decode as decode
     from wids.dataset.public import ShardListDataset as ShardListDataset
@@ -60,7 +62,8 @@ __version__ = "1.0.0"
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'wids' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"wids.{_HOMES[name]}"), name)
+    with _delay_fork():
+        value = globals()[name] = getattr(import_module(f"wids.{_HOMES[name]}"), name)
     return value
 
 

@@ -7,11 +7,13 @@ import signal
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 from wids.errors import ShardError, WidsError
+from wids.forking import allow_fork
+from wids.process import ThreadPool
 from wids.progress import ProgressBar
 from wids.ref import ShardRef
 
@@ -34,7 +36,7 @@ def each_shard(
     running: dict[Future[R | WidsError], int] = {}
     waiting = enumerate(refs)
     with ExitStack() as stack:
-        executor = executor or stack.enter_context(ThreadPoolExecutor(_THREADS))
+        executor = executor or stack.enter_context(ThreadPool(_THREADS))
         stack.callback(lambda: [future.cancel() for future in running])
         bar = stack.enter_context(ProgressBar(label, len(refs), "shard"))
         for _ in refs:
@@ -42,7 +44,8 @@ def each_shard(
                 future = executor.submit(_attempt, work, ref, uuid.uuid4().hex)
                 running[future] = number
                 future.add_done_callback(finished.put)
-            future = finished.get()
+            with allow_fork():
+                future = finished.get()
             bar.update()
             yield running.pop(future), future.result()
 

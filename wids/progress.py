@@ -7,6 +7,7 @@ from tqdm import tqdm
 
 from wids.errors import printable
 from wids.process import per_process
+from wids.waiting import safe_point
 
 if TYPE_CHECKING:
     _Bar = tqdm[NoReturn]
@@ -34,6 +35,11 @@ class ProgressBar(_Bar):
             delay=1,
             leave=False,
         )
+
+    def update(self, n: float | None = 1) -> bool | None:
+        """Count progress. Every long job calls this, which makes it their `safe_point`."""
+        safe_point()
+        return super().update(n or 0)
 
 
 _lock = per_process(threading.RLock)
