@@ -30,5 +30,11 @@ EXPANSION_ALLOWANCE_BYTES = 256 << 20
 
 
 def max_expanded_bytes(stored_bytes: int) -> int:
-    """The most that a compressed shard, a `.gz` member or a sparse member may grow to."""
+    """The most that a compressed shard, or a compressed or sparse member, may grow to."""
     return EXPANSION_ALLOWANCE_BYTES + MAX_EXPANSION_RATIO * stored_bytes
+
+
+def check_expansion(expanded_bytes: int, stored_bytes: int) -> None:
+    """Refuse a member whose header says that it will grow past the limit."""
+    if expanded_bytes > (most := max_expanded_bytes(stored_bytes)):
+        raise ValueError(f"its {stored_bytes} bytes expand past the limit of {most} bytes")

@@ -138,7 +138,7 @@ def test_webdataset_reads_it():
         ({"__key__": "k2", "jpg": "photo.jpg"}, "PIL image"),
         ({"__key__": "k2", "png": PIXELS / 255}, "uint8"),
         ({"__key__": "k2", "npy": [{}]}, "npy"),
-        ({"__key__": "k2", "pkl": {}}, "not dict"),
+        ({"__key__": "k2", "bin": {}}, "not dict"),
     ],
 )
 def test_a_refused_sample_does_no_damage(sample, words):

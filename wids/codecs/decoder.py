@@ -1,21 +1,33 @@
 """`decode`: the transform that turns a sample's raw fields into values."""
 
 import io
-import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from wids.codecs.images import SPECS, ImageDecoder
+import numpy as np
+from PIL import Image
+
+from wids.codecs import table
+from wids.codecs.images import PAGES, SPECS, ImageDecoder, readable_endings
 from wids.codecs.table import Codec, codec_for
-from wids.fields import FieldError, Sample, parse_fields
+from wids.fields import FieldError, FieldNames, Sample, parse_fields
+
+_DECODABLE = (io.BytesIO, bytes, Image.Image, np.ndarray)
 
 
 class Decoder:
     """A choice of codecs. First in a dataset's transforms, it decodes whole columns."""
 
-    def __init__(self, images: ImageDecoder, own: dict[str, Codec]) -> None:
-        self._images = images
-        self._own = own
+    def __init__(
+        self, images: ImageDecoder, own: dict[str, Codec], also: frozenset[str], allow_pickle: bool
+    ) -> None:
+        self._images, self._own, self._also, self._allow_pickle = images, own, also, allow_pickle
+        chosen = {ending: table.ON_REQUEST.get(ending) or Codec(images) for ending in also}
+        if allow_pickle:
+            chosen |= table.CODECS | table.PICKLES
+            chosen = {ending: table.allowing_pickle(codec) for ending, codec in chosen.items()}
+        self._chosen = chosen | own
 
     def __repr__(self) -> str:
         return "decode()"
@@ -23,24 +35,64 @@ class Decoder:
     def __call__(self, sample: Sample) -> Sample:
         decoded = dict(sample)
         for field, value in sample.items():
-            is_raw = isinstance(value, io.BytesIO | bytes) and not field.startswith("__")
-            if is_raw and (convert := self.codec(field).decode):
+            if isinstance(value, _DECODABLE) and not field.startswith("__"):
                 try:
-                    decoded[field] = convert(
-                        value if isinstance(value, bytes) else value.getvalue()
-                    )
+                    decoded[field] = self._decoded(field, value)
                 except Exception as error:
                     raise FieldError.decoding(field, error) from error
         return decoded
 
     def codec(self, field: str) -> Codec:
-        return codec_for(field, self._images, self._own)
+        return codec_for(field, self._images, self._chosen)
+
+    def merged_with(self, later: "Decoder") -> "Decoder | None":
+        """One decoder for both, under the later one's image spec. None if they must run in turn."""
+        if self._own:
+            return None  # a function of the user's may return bytes for the later one
+        images = replace(
+            later._images,
+            min_size=later._images.min_size or self._images.min_size,
+            exif=later._images.exif or self._images.exif,
+            pages=self._images.pages if later._images.pages == "one" else later._images.pages,
+        )
+        also = self._also | later._also
+        if self._images.spec.mode and not images.spec.mode:
+            also |= readable_endings()
+        return Decoder(images, later._own, also, self._allow_pickle or later._allow_pickle)
+
+    def _decoded(self, field: str, value: Any) -> Any:
+        if isinstance(value, io.BytesIO | bytes):
+            if not (convert := self.codec(field).decode):
+                return value
+            return convert(value if isinstance(value, bytes) else value.getvalue())
+        # An earlier transform has decoded it. An image is still brought to this spec.
+        if self.codec(table.split_gzip(field)[0]).decode is not self._images:
+            return value
+        if isinstance(value, Image.Image):
+            return self._images.convert(value)
+        is_picture = value.ndim == 2 or (value.ndim == 3 and 2 <= value.shape[2] <= 4)
+        if self._images.spec.mode and is_picture and value.dtype == np.uint8:
+            return self._images.convert(Image.fromarray(value))
+        return value
+
+
+def split_decoder(transforms: Sequence[Any]) -> tuple[Decoder | None, list[Any]]:
+    """The decoders that lead a list of transforms, as one, and the transforms that follow."""
+    decoder, rest = None, list(transforms)
+    while rest and type(later := rest[0]) is Decoder:
+        if (merged := decoder.merged_with(later) if decoder else later) is None:
+            break
+        decoder, rest = merged, rest[1:]
+    return decoder, rest
 
 
 def decode(
     images: str = "pil",
     *,
     min_size: int | tuple[int, int] | None = None,
+    exif: bool = False,
+    pages: str = "one",
+    also: FieldNames | None = None,
     allow_pickle: bool = False,
     decoders: Mapping[str, Callable[[bytes], Any]] | None = None,
 ) -> Decoder:
@@ -48,19 +100,38 @@ def decode(
 
     `images` is one of WebDataset's specs, such as "rgb8"; "PIL" and "numpy" keep the stored mode.
     `min_size`, one number or (height, width), lets JPEGs decode at 1/2, 1/4 or 1/8 scale as long
-    as they stay that large. `decoders` maps field endings to functions of bytes, and comes first.
+    as they stay that large. `exif` turns images upright. `pages` takes the "first" or "all" of an
+    image's pages or frames. `also` names endings that otherwise stay raw, as in "npz flac", or is
+    "all". `decoders` maps field endings to functions of bytes, and comes first.
     """
-    if images not in SPECS:
+    if not isinstance(images, str) or images not in SPECS:
         raise ValueError(f"images must be one of {', '.join(SPECS)}, not {images!r}")
+    if pages not in PAGES:
+        raise ValueError(f"pages must be one of {PAGES}, not {pages!r}")
     height, width = min_size if isinstance(min_size, tuple | list) else (min_size, min_size)
     if min_size is not None and not (height and width and min(height, width) > 0):
         raise ValueError(
             f"min_size must be a number of pixels or (height, width), not {min_size!r}"
         )
-    table = dict.fromkeys(("pkl", "pickle"), Codec(pickle.loads)) if allow_pickle else {}
+    own: dict[str, Codec] = {}
     for names, convert in (decoders or {}).items():
         if not callable(convert):
             raise TypeError(f"decoders[{names!r}] must be a function of bytes, not {convert!r}")
-        table |= {name: Codec(convert) for choice in parse_fields(names) for name in choice}
+        own |= {name: Codec(convert) for choice in parse_fields(names) for name in choice}
     size = (int(width), int(height)) if width and height else None
-    return Decoder(ImageDecoder(SPECS[images], size), table)
+    endings = _further_endings(also, allow_pickle) if also else frozenset()
+    return Decoder(ImageDecoder(SPECS[images], size, exif, pages), own, endings, allow_pickle)
+
+
+def _further_endings(also: FieldNames, allow_pickle: bool) -> frozenset[str]:
+    known = frozenset({*table.ON_REQUEST, *table.JPEG_ALIASES, *readable_endings()})
+    named = {name for choice in parse_fields(also) for name in choice}
+    for name in sorted(named - known - {"all", *table.CODECS}):
+        if name not in table.PICKLES:
+            raise ValueError(
+                f'also takes "all", image endings and {", ".join(table.ON_REQUEST)}, not {name!r}. '
+                f"Pass a function of bytes for it: decoders={{{name!r}: ...}}."
+            )
+        if not allow_pickle:
+            raise ValueError(f"also cannot take {name!r}, which runs code. Pass allow_pickle=True.")
+    return known if "all" in named else known & named

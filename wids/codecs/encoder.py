@@ -6,7 +6,13 @@ from typing import Any
 from wids.codecs import formats
 from wids.codecs.table import Encode, codec_for, split_gzip
 
+RAW_TYPES = (bytes, bytearray, memoryview, io.BytesIO)
 _GZIP_MAGIC = b"\x1f\x8b"
+
+
+def as_bytes(value: Any) -> bytes:
+    """The contents of a value of one of the `RAW_TYPES`."""
+    return value.getvalue() if isinstance(value, io.BytesIO) else bytes(value)
 
 
 def encoder_for(field: str) -> Encode:
@@ -14,9 +20,9 @@ def encoder_for(field: str) -> Encode:
     codec, is_gzip = codec_for(field), split_gzip(field)[1]
 
     def encode(value: Any) -> bytes:
-        if not isinstance(value, bytes | bytearray | memoryview | io.BytesIO):
+        if not isinstance(value, RAW_TYPES):
             return codec.encode(value)
-        data = value.getvalue() if isinstance(value, io.BytesIO) else bytes(value)
+        data = as_bytes(value)
         return formats.encode_gzip(data) if is_gzip and not data.startswith(_GZIP_MAGIC) else data
 
     return encode

@@ -1,15 +1,17 @@
-"""Text, numbers, arrays and tensors, to and from bytes. No decoder here lets data run code."""
+"""Text, numbers and documents, to and from bytes."""
 
 import gzip
 import io
 import json
 import operator
+import pickle
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from wids.tar.compression import decompress
 
@@ -76,54 +78,26 @@ def show_json(value: Any) -> str:
     return json.dumps(value, indent=1, ensure_ascii=False, default=repr, skipkeys=True)
 
 
-def decode_npy(data: bytes) -> Any:
-    return np.load(io.BytesIO(data), allow_pickle=False)
+def decode_cbor(data: bytes) -> Any:
+    return require_extra("cbor2", "cbor").loads(data)
 
 
-def encode_npy(value: Any) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, value, allow_pickle=False)
-    return buffer.getvalue()
+def encode_cbor(value: Any) -> bytes:
+    def encode_other(encoder: Any, other: Any) -> None:
+        encoder.encode(_as_builtin(other))
+
+    return bytes(require_extra("cbor2", "cbor").dumps(value, default=encode_other))
 
 
-def show_array(value: Any) -> str:
-    return f"{value.dtype} {value.shape}\n{value}"
+def encode_pickle(value: Any) -> bytes:
+    return pickle.dumps(value, protocol=4)  # the default changes with the version of Python
 
 
-def decode_torch(data: bytes) -> Any:
-    from wids.pytorch import require_torch
-
-    # A tensor saved from a GPU must not start CUDA in a DataLoader worker.
-    return require_torch().load(io.BytesIO(data), map_location="cpu", weights_only=True)
-
-
-def encode_torch(value: Any) -> bytes:
-    from wids.pytorch import require_torch
-
-    torch, buffer = require_torch(), io.BytesIO()
-    is_tensor = type(value) is torch.Tensor
-    # A slice would be saved with all of the tensor that it was cut from.
-    torch.save(value.detach().clone() if is_tensor else value, buffer)
-    if not is_tensor:
-        try:
-            decode_torch(buffer.getvalue())
-        except Exception as error:
-            raise TypeError("it takes tensors and plain containers, which load safely") from error
-    return buffer.getvalue()
-
-
-def decode_safetensors(data: bytes) -> Any:
+def require_extra(module: str, extra: str) -> ModuleType:
     try:
-        from safetensors.torch import load
+        return import_module(module)
     except ImportError as error:
-        raise ImportError("install the extras: wids[torch,safetensors]") from error
-    return load(data)
-
-
-def encode_safetensors(value: Any) -> bytes:
-    from safetensors.torch import save
-
-    return save(value)
+        raise ImportError(f"install the extra: wids[{extra}]") from error
 
 
 def decode_gzip(data: bytes) -> bytes:

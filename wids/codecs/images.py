@@ -1,25 +1,29 @@
-"""Images: decoded as stored or as one of WebDataset's specs promises, and encoded."""
+"""Images, decoded as stored or as one of WebDataset's specs promises."""
 
 import io
+import warnings
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from wids.codecs.formats import encode_text
+from wids.codecs import depth
 
 _JPEG_START = b"\xff\xd8\xff"
 _COMMON_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "webp", "ppm", "pgm", "pbm", "pnm"})
 _NOT_STILL_IMAGES = frozenset({"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF", "IPTC"})
 """Pillow knows these, but cannot decode them, or runs another program to do it."""
-_SAVE_OPTIONS: dict[str, dict[str, Any]] = {
-    "JPEG": {"quality": 95},
-    "WEBP": {"lossless": True, "exact": True},
-}
+_ANIMATED_FORMATS = frozenset({"GIF", "PNG", "WEBP", "AVIF", "FLI"})
+_PAGED_FORMATS = frozenset({"TIFF", "DCX", "IM", "SPIDER"})
+"""In the other formats with frames, such as a phone's MPO, the first is the whole picture."""
+_TIFF_THUMBNAIL_OR_MASK = 0b101
+_CHOOSE_PAGES = 'Say which you want: decode(..., pages="all") or pages="first"'
+
+PAGES = ("one", "first", "all")
 
 
 class Spec(NamedTuple):
@@ -45,7 +49,7 @@ SPECS = {
 
 
 @cache
-def _all_extensions() -> frozenset[str]:
+def readable_endings() -> frozenset[str]:
     return frozenset(
         extension[1:]
         for extension, name in Image.registered_extensions().items()
@@ -58,61 +62,112 @@ def is_image_ending(ending: str) -> bool:
     return ending in _COMMON_EXTENSIONS or f".{ending}" in Image.registered_extensions()
 
 
-def encode_image(ending: str, value: Any) -> bytes:
-    image_format = Image.registered_extensions()[f".{ending}"]
-    if image_format not in Image.SAVE:
-        return encode_text(value)
-    if isinstance(value, np.ndarray):
-        if value.dtype not in (np.uint8, np.uint16, np.bool_):
-            raise TypeError(f"it takes pixels of uint8, not {value.dtype}")
-        value = Image.fromarray(value)
-    if not isinstance(value, Image.Image):
-        raise TypeError(f"it takes a PIL image, an array or bytes, not {type(value).__name__}")
-    buffer = io.BytesIO()
-    value.save(buffer, image_format, **_SAVE_OPTIONS.get(image_format, {}))
-    return buffer.getvalue()
-
-
 @dataclass(frozen=True)
 class ImageDecoder:
     spec: Spec
     min_size: tuple[int, int] | None = None
     """Width and height."""
+    exif: bool = False
+    pages: str = "one"
 
     def takes(self, extension: str) -> bool:
         return extension in _COMMON_EXTENSIONS or (
-            self.spec.mode is not None and extension in _all_extensions()
+            self.spec.mode is not None and extension in readable_endings()
         )
 
     def __call__(self, data: bytes) -> Any:
-        container, mode, floats = self.spec
-        if container == "pil":
-            return self._open(data)
-        pixels = self._decode_jpeg(data) if data.startswith(_JPEG_START) else None
+        if self.pages == "all":
+            return self._all_pages(data)
+        is_pil = self.spec.container == "pil"
+        pixels = self._decode_jpeg(data) if not is_pil and data.startswith(_JPEG_START) else None
         if pixels is None:
-            pixels = np.array(self._open(data))
-        if floats:
+            image = open_image(data)
+            if image.format != "JPEG" and self.pages == "one":
+                _check_single(image, data)
+            pixels = self._page(image, data)
+        return pixels if is_pil else self._in_container(pixels)
+
+    def convert(self, image: Image.Image) -> Any:
+        """An image that is decoded already, in this spec."""
+        pixels = self._fitted(self._loaded(image.copy()) if self.exif else image)
+        return pixels if self.spec.container == "pil" else self._in_container(pixels)
+
+    def _all_pages(self, data: bytes) -> Any:
+        image, pages = open_image(data), []
+        for number in page_numbers(data):
+            if number:
+                image.seek(number)
+            pages.append(self._page(image, data).copy())
+            if len(pages) * image.width * image.height > 2 * (Image.MAX_IMAGE_PIXELS or np.inf):
+                raise ValueError("its pages together exceed PIL.Image.MAX_IMAGE_PIXELS")
+        if self.spec.container == "pil":
+            return pages
+        if len(forms := {(page.shape, page.dtype.name) for page in pages}) > 1:
+            raise ValueError(
+                f"its pages differ, as in {sorted(forms)[:2]}, so no one array holds them. "
+                'A PIL spec such as "pil" gives a list'
+            )
+        return self._in_container(np.stack(pages))
+
+    def _page(self, image: Image.Image, data: bytes) -> Any:
+        """The current page: a PIL image, or for the other containers an array."""
+        container, mode, floats = self.spec
+        if image.format == "TIFF":
+            depth.check_readable(image)
+        if (floats or not mode) and depth.is_cut_to_8_bits(image, data):
+            reopen = partial(open_image, data, image.tell())
+            if container != "pil" and (deep := depth.color_pixels(reopen, self._loaded)):
+                return deep.as_floats(mode) if mode else deep.values
+            if container == "numpy" and not mode:
+                raise ValueError(
+                    f"Pillow reads only the top 8 bits of this {image.format} image. Ask for "
+                    'those with decode("rgb8"), or pass another reader in decoders='
+                )
+            remedy = 'transformations="numpy" keeps' if container == "pil" else "decoders= can keep"
+            warnings.warn(
+                f"A {image.format} image has more than 8 bits a channel, and Pillow holds only the "
+                f'top 8. {remedy} them all, and decode("pil") asks for 8.',
+                stacklevel=1,
+            )
+        return self._fitted(self._loaded(image))
+
+    def _loaded(self, image: Image.Image) -> Image.Image:
+        if self.min_size:
+            is_on_its_side = self.exif and _orientation(image) > 4
+            image.draft(None, self.min_size[::-1] if is_on_its_side else self.min_size)
+        # Pillow would leave the pixels for later. In a DataLoader worker, damage would then
+        # surface in the thread that pickles the batch, and the loader would wait for ever.
+        image.load()
+        if self.exif and _orientation(image) != 1:
+            return ImageOps.exif_transpose(image) or image
+        return image
+
+    def _fitted(self, image: Image.Image) -> Any:
+        container, mode, floats = self.spec
+        if mode and image.mode != mode:
+            if image.mode in depth.DEEP_MODES:
+                if floats:
+                    return depth.grey_pixels(image).as_floats(mode)
+                image = Image.fromarray(depth.grey_pixels(image).as_8_bits())
+            elif image.mode == "P" and "transparency" in image.info:
+                image = image.convert("RGBA")  # the direct way warns
+            elif image.mode == "LAB":
+                image = image.convert("RGB")  # the only way that Pillow has
+            image = image if image.mode == mode else image.convert(mode)
+        if container == "pil":
+            return image
+        return np.array(image) if mode else depth.as_array(image)
+
+    def _in_container(self, pixels: Any) -> Any:
+        container, mode, floats = self.spec
+        if floats and pixels.dtype == np.uint8:
             pixels = np.divide(pixels, 255, dtype=np.float32)
         if container == "numpy":
             return pixels
         from wids.pytorch import require_torch
 
-        channels_first = pixels if mode == "L" else pixels.transpose(2, 0, 1)
+        channels_first = pixels if mode == "L" else pixels.swapaxes(-1, -2).swapaxes(-2, -3)
         return require_torch().from_numpy(np.ascontiguousarray(channels_first))
-
-    def _open(self, data: bytes) -> Image.Image:
-        try:
-            image: Image.Image = Image.open(io.BytesIO(data))
-        except UnidentifiedImageError:
-            raise ValueError(f"it is no image: it begins {data[:24]!r}") from None
-        if image.format in _NOT_STILL_IMAGES:
-            raise ValueError(f"it holds {image.format} data, not an image")
-        if self.min_size:
-            image.draft(None, self.min_size)
-        # Pillow would leave the pixels for later. In a DataLoader worker, damage would then
-        # surface in the thread that pickles the batch, and the loader would wait for ever.
-        image.load()
-        return image if self.spec.mode is None else _converted(image, self.spec.mode)
 
     def _decode_jpeg(self, data: bytes) -> NDArray[np.uint8] | None:
         """Decode with libjpeg-turbo alone, or return None where Pillow's pixels would differ."""
@@ -121,6 +176,8 @@ class ImageDecoder:
             mode = self.spec.mode or ("L" if colors == "Gray" else "RGB")
             too_large = height * width > (Image.MAX_IMAGE_PIXELS or np.inf)
             if too_large or colors not in (("Gray",) if mode == "L" else ("Gray", "YCbCr")):
+                return None
+            if self.exif and _orientation(open_image(data)) != 1:
                 return None
             scale = 1
             if self.min_size:
@@ -141,10 +198,49 @@ class ImageDecoder:
         return pixels[..., 0] if mode == "L" else pixels
 
 
-def _converted(image: Image.Image, mode: str) -> Image.Image:
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        # Pillow would clip 16-bit grey to white, where it scales 16-bit colour.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")  # the direct way warns
-    return image if image.mode == mode else image.convert(mode)
+def open_image(data: bytes, page: int = 0) -> Image.Image:
+    """Read the header, and leave the pixels for `load`."""
+    try:
+        image: Image.Image = Image.open(io.BytesIO(data))
+    except UnidentifiedImageError:
+        raise ValueError(f"it is no image that Pillow reads: it begins {data[:24]!r}") from None
+    if image.format in _NOT_STILL_IMAGES:
+        raise ValueError(f"it holds {image.format} data, not an image")
+    if page:
+        image.seek(page)
+    return image
+
+
+def has_pages(image: Image.Image) -> bool:
+    """Whether more pages or frames follow, not counting a phone's depth map or the like."""
+    can_have = image.format in _PAGED_FORMATS or image.format in _ANIMATED_FORMATS
+    return can_have and getattr(image, "is_animated", False)
+
+
+def page_numbers(data: bytes) -> list[int]:
+    """The frames that are pictures of their own: a TIFF's thumbnails and masks are not."""
+    image: Any = open_image(data)
+    numbers = [0]
+    for number in range(1, image.n_frames if has_pages(image) else 1):
+        if image.format == "TIFF":
+            image.seek(number)
+            if image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _TIFF_THUMBNAIL_OR_MASK:
+                continue
+        numbers.append(number)
+    return numbers
+
+
+def _check_single(image: Image.Image, data: bytes) -> None:
+    if not has_pages(image):
+        return
+    if image.format in _ANIMATED_FORMATS:
+        # Crawled photos have a few of these among them, and the first frame is what viewers show.
+        message = f"Only the first frame of an animated {image.format} is decoded. {_CHOOSE_PAGES}."
+        warnings.warn(message, stacklevel=1)
+    elif (count := len(page_numbers(data))) > 1:
+        raise ValueError(f"it has {count} pages. {_CHOOSE_PAGES}")
+
+
+def _orientation(image: Image.Image) -> int:
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return int(orientation) if orientation and orientation in range(1, 9) else 1

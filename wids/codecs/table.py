@@ -1,14 +1,16 @@
 """The codec for each file ending. Reading, writing and previews all look here."""
 
 import io
+import pickle
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
-from wids.codecs import formats
-from wids.codecs.images import ImageDecoder, encode_image, is_image_ending
+from wids.codecs import arrays, audio, formats
+from wids.codecs.image_encoding import encode_image
+from wids.codecs.images import ImageDecoder, is_image_ending
 from wids.fields import normal
 
 Decode = Callable[[bytes], Any]
@@ -30,7 +32,7 @@ RAW = Codec(None)
 _TEXT = Codec(formats.decode_text, formats.encode_text, formats.decode_texts, str)
 _LABEL = Codec(formats.decode_label, formats.encode_label, formats.decode_labels, str)
 # Previews leave out tensors, because torch takes seconds to import.
-_TORCH = Codec(formats.decode_torch, formats.encode_torch)
+_TORCH = Codec(arrays.decode_torch, arrays.encode_torch)
 
 CODECS: dict[str, Codec] = {
     "txt": _TEXT,
@@ -39,12 +41,52 @@ CODECS: dict[str, Codec] = {
     "cls2": _LABEL,
     "json": Codec(formats.decode_json, formats.encode_json, show=formats.show_json),
     "mp": Codec(msgspec.msgpack.decode, formats.encode_msgpack, show=formats.show_json),
-    "npy": Codec(formats.decode_npy, formats.encode_npy, show=formats.show_array),
+    "npy": Codec(arrays.decode_npy, arrays.encode_npy, show=arrays.show_array),
     "pt": _TORCH,
     "pth": _TORCH,
-    "safetensors": Codec(formats.decode_safetensors, formats.encode_safetensors),
+    "safetensors": Codec(arrays.decode_safetensors, arrays.encode_safetensors),
 }
 """Images are not listed: Pillow says which endings it knows."""
+
+
+def _text_or(encode: Encode, value: Any) -> bytes:
+    return value.encode() if isinstance(value, str) else encode(value)
+
+
+# People also give names such as "id", "msg" and "image" to plain text, so a str stays text there.
+JPEG_ALIASES = ("img", "image")
+_NUMBER = _LABEL._replace(encode=partial(_text_or, formats.encode_label))
+_JPEG = Codec(None, partial(_text_or, partial(encode_image, "jpg")))
+
+ON_REQUEST: dict[str, Codec] = {
+    **dict.fromkeys(("transcript", "html", "htm"), _TEXT),
+    **dict.fromkeys(("class", "count", "index", "inx", "id"), _NUMBER),
+    "jsn": CODECS["json"],
+    "msgpack": CODECS["mp"],
+    "msg": CODECS["mp"]._replace(encode=partial(_text_or, formats.encode_msgpack)),
+    "cbor": Codec(formats.decode_cbor, formats.encode_cbor),
+    "npz": Codec(arrays.decode_npz, arrays.encode_npz),
+    **dict.fromkeys(("ten", "tb", "tenbin"), Codec(arrays.decode_tenbin, arrays.encode_tenbin)),
+    **{
+        ending: Codec(audio.decode_audio, partial(audio.encode_audio, ending))
+        for ending in audio.FORMATS
+    },
+}
+"""Always written, but read only where `decode(also=)` names them."""
+
+PICKLES = dict.fromkeys(("pkl", "pickle", "pyd"), Codec(pickle.loads, formats.encode_pickle))
+
+_WRITE_ONLY = dict.fromkeys(JPEG_ALIASES, _JPEG) | {
+    ending: Codec(None, codec.encode) for ending, codec in (ON_REQUEST | PICKLES).items()
+}
+
+
+def allowing_pickle(codec: Codec) -> Codec:
+    """The same codec, with leave to run the code that its data may hold."""
+    if codec.decode in (arrays.decode_npy, arrays.decode_npz, arrays.decode_torch):
+        decode: Any = codec.decode
+        return codec._replace(decode=partial(decode, allow_pickle=True))
+    return codec
 
 
 def split_gzip(field: str) -> tuple[str, bool]:
@@ -69,8 +111,8 @@ def codec_for(
     if is_gzip:
         return _gzipped(codec_for(inner, images, own))
     ending = parts[-1]
-    if ending in CODECS:
-        return CODECS[ending]
+    if codec := CODECS.get(ending) or _WRITE_ONLY.get(ending):
+        return codec
     if not is_image_ending(ending):
         return RAW
     return Codec(images if images and images.takes(ending) else None, partial(encode_image, ending))
