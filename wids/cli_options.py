@@ -13,15 +13,18 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 def as_shards(sources: Sequence[str]) -> Any:
     """What the names on a command line mean to `ShardListDataset`. "-" reads them from stdin."""
-    names = []
-    for source in sources:
-        lines = os.fsdecode(sys.stdin.buffer.read()).splitlines() if source == "-" else [source]
-        names += [line for line in lines if line]
-    if len(names) == 1:
-        return names[0]
-    if names and all(name.partition("?")[0].lower().endswith(".json") for name in names):
-        return {"datasets": [{"source_url": name} for name in names]}
-    return names
+    names = [name for source in sources for name in (_read_names() if source == "-" else [source])]
+    return names[0] if len(names) == 1 else names
+
+
+def _read_names() -> list[str]:
+    data = sys.stdin.buffer.read()
+    if b"\0" in data:
+        raise ValueError(
+            f"Standard input is not a list of names, one a line: it begins {data[:24]!r}. "
+            "Save it as UTF-8, or for `find`, leave out -print0."
+        )
+    return [os.fsdecode(line) for line in data.splitlines() if line.strip()]
 
 
 def _parse_storage_options(

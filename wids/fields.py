@@ -10,6 +10,9 @@ FieldNames = str | Iterable[str]
 Choices = tuple[tuple[str, ...], ...]
 """For each field that is wanted, its alternatives in order of preference."""
 
+PHOTO_FIELDS = ("jpg", "jpeg", "png", "ppm", "bmp", "pgm", "tif", "tiff", "webp")
+"""Those that torchvision's ImageFolder takes."""
+
 
 def normal(field: str) -> str:
     return field.removeprefix(".").lower()

@@ -42,6 +42,10 @@ def local_path(url: str) -> str:
     return path[1:] if re.match(r"/[a-zA-Z]:", path) else path
 
 
+def path_if_local(url: str) -> str | None:
+    return local_path(url) if is_local(url) else None
+
+
 def root(url: str) -> str:
     """A remote URL up to its path."""
     return match[0] if (match := _ROOT.match(url)) else url

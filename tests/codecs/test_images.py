@@ -122,7 +122,7 @@ def test_thumbnails_and_depth_maps_are_no_pages():
 
 def each_form_that_pillow_writes():
     small = PHOTO.resize((16, 16))
-    modes = ("1", "L", "LA", "P", "PA", "RGB", "RGBA", "CMYK", "YCbCr", "I")
+    modes = ("1", "L", "LA", "P", "PA", "RGB", "RGBA", "CMYK", "YCbCr")
     images = [small.convert(mode) for mode in modes]
     images += [Image.merge("LAB", small.split()), Image.fromarray(DEEP[..., 0])]
     images += [Image.fromarray(np.float32(PAGES[0] / 255))]

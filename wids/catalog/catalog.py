@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from wids.cache.store import Store
 from wids.catalog import descriptor, naming
 from wids.catalog.descriptor import Part
 from wids.catalog.entries import UNCOUNTED, ShardEntry, checked_md5sum
+from wids.catalog.lists import split_names
 from wids.catalog.opening import index_opened
 from wids.catalog.place import Place
 from wids.catalog.weights import shares_of
@@ -136,12 +138,11 @@ def _read(shards: Shards, store: Store, base: str) -> tuple[dict[str, Any], Plac
     """Turn any way of naming shards into a descriptor, and trust the hosts that it names."""
     store.credentials.trust([base])
     if isinstance(shards, str | os.PathLike):
-        url = os.fspath(shards)
-        store.credentials.trust([url])
-        if naming.is_descriptor(url, store):
+        shards = split_names(os.fspath(shards), base)
+        store.credentials.trust(shards)
+        if len(shards) == 1 and naming.is_one_descriptor(url := shards[0], store):
             place = Place.of_file(url)
             return descriptor.as_mapping(descriptor.read_descriptor(url, store), place.label), place
-        shards = [url]
     if hasattr(shards, "read"):
         name = getattr(shards, "name", None)
         place = Place.of_file(name) if isinstance(name, str) else Place("the descriptor", file="")
@@ -156,15 +157,37 @@ def _read(shards: Shards, store: Store, base: str) -> tuple[dict[str, Any], Plac
         )
     # A set has no order that would last from one run, or one rank, to the next.
     listed = sorted(shards, key=str) if isinstance(shards, set | frozenset) else list(shards)
-    store.credentials.trust(_urls_in(listed))
-    items: list[Any] = []
+    return _joined(listed, store, base), Place("the list of shards")
+
+
+def _joined(listed: list[Any], store: Store, base: str) -> dict[str, Any]:
+    """One descriptor for a list of entries, and of names of shards and descriptors, in order."""
+    store.credentials.trust(_urls_in([item for item in listed if not isinstance(item, str)]))
+    datasets: list[dict[str, Any]] = []
+
+    def shardlist() -> list[Any]:
+        if not datasets or "shardlist" not in datasets[-1]:
+            datasets.append({"shardlist": []})
+        entries: list[Any] = datasets[-1]["shardlist"]
+        return entries
+
     for item in listed:
-        if isinstance(item, str | os.PathLike) and os.fspath(item):
-            pattern = urls.join(base, os.fspath(item))
-            items += [{"url": url} for url in naming.expand(pattern, store)]
-        else:
-            items.append(item)
-    return {"shardlist": items}, Place("the list of shards")
+        if not isinstance(item, str | os.PathLike):
+            shardlist().append(item)
+            continue
+        for name in split_names(os.fspath(item), base):
+            store.credentials.trust([name])
+            if not naming.names_descriptors(name, store):
+                found = naming.expand(urls.join(base, name), store)
+                shardlist().extend({"url": url} for url in found)
+                continue
+            # As for a single descriptor, `base` is where its shards are, not where it is.
+            for url in map(urls.absolute, naming.expand(name, store)):
+                link = Path(url).as_uri() if base and urls.is_local(url) else url
+                datasets.append({"source_url": link, "base": base})
+    if len(datasets) == 1 and "shardlist" in datasets[0]:
+        return datasets[0]
+    return {"datasets": datasets}
 
 
 def _urls_in(value: Any) -> Iterator[str]:

@@ -34,7 +34,7 @@ class Part:
 
 def read_descriptor(url: str, store: Store) -> Any:
     """Return the JSON value in a local or remote file."""
-    path = store.local_path(url)
+    path = urls.path_if_local(url)
     if path is None:
         data = answers.read_whole(store, url, limits.MAX_DESCRIPTOR_BYTES)
     else:
@@ -87,7 +87,7 @@ def as_mapping(value: Any, label: str) -> dict[str, Any]:
 
 def flatten(spec: dict[str, Any], place: Place, name: str, store: Store) -> list[Part]:
     """List the shards of a descriptor and of all that it nests, in order."""
-    path = store.local_path(place.file) if place.file else None
+    path = urls.path_if_local(place.file) if place.file else None
     trail = (os.path.realpath(path) if path else place.file,) if place.file else ()
     return list(_Walk(store).parts(spec, place, Part(ShardEntries([], place), (name,), {}), trail))
 
@@ -136,7 +136,7 @@ class _Walk:
         self, reference: dict[str, Any], url: str, place: Place, trail: tuple[str, ...]
     ) -> tuple[dict[str, Any], Place, tuple[str, ...]]:
         spec = as_mapping(read_descriptor(url, self._store), urls.redact(url))
-        path = self._store.local_path(url)
+        path = urls.path_if_local(url)
         identity = os.path.realpath(path) if path else url
         if identity in trail:
             cycle = " -> ".join(map(urls.redact, (*trail[trail.index(identity) :], identity)))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from wids.errors import DuplicateMemberError, ShardError
 from wids.index.rules import Rules
+from wids.index.spelling import may_differ_in_spelling, plainly_spelled
 from wids.tar.members import DANGLING, SPARSE, Members, join_names, terminators
 
 Ints = NDArray[np.int64]
@@ -74,17 +75,21 @@ def group(members: Members, rules: Rules, shard: str) -> Samples:
 
     ends = terminators(members.names)
     keys = _cut(members.names, np.append(0, ends + 1)[:-1], dots)
+    paths = keys
+    if may_differ_in_spelling(members.names):
+        paths = np.array(plainly_spelled(join_names(keys.tolist())).split(b"\0")[:-1], keys.dtype)
     # Each member's sample is known by the position of that sample's first member.
-    leaders = _leaders(keys)
+    leaders = _leaders(paths)
     fields, field_numbers = _numbered(_cut(members.names, dots, ends))
     sources = np.arange(len(keys))
     for positions in _keys_with_repeats(leaders, field_numbers):
         repeated = _settle_repeats(positions, field_numbers, rules.duplicates, leaders, sources)
         if repeated is not None:
             name = rules.codec.decode(keys[repeated] + fields[field_numbers[repeated]], shard)
+            spellings = ", counting other spellings of the path" * (paths is not keys)
             raise DuplicateMemberError(
-                f"{shard} holds the name {name!r} more than once. Say what that means with "
-                'duplicates="first", "last" (what extracting gives) or "split" (the repeat '
+                f"{shard} holds the name {name!r} more than once{spellings}. Say what that means "
+                'with duplicates="first", "last" (what extracting gives) or "split" (the repeat '
                 "starts a new sample)."
             )
 

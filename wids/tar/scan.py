@@ -1,5 +1,6 @@
 """Listing a tar: runs of headers in bulk, odd entries singly, and the gaps between archives."""
 
+import re
 from typing import BinaryIO
 
 import numpy as np
@@ -58,6 +59,8 @@ def _describe_other(beginning: bytes) -> str:
         advice = f"It holds {compression} data: unpack it, or read it with ShardListDataset."
     elif beginning.startswith(b"version https://git-lfs"):
         advice = "That is a Git LFS pointer: run `git lfs pull`."
+    elif b"\0" not in beginning and re.match(rb"[^<\n]*\.tar\s*\n", beginning):
+        advice = "If it lists shards, pass its lines: as a list, or as input to the SOURCE `-`."
     else:
         advice = "Check the path, or download it again."
     return f"it begins {beginning[:80]!r}. {advice}"
@@ -143,6 +146,8 @@ class _Scanner:
         zeros -= zeros % BLOCK
         resumes = self.offset + zeros
         if zeros >= _END_MARKER_BYTES:
+            if self._is_stale_padding(resumes):
+                return False
             if not tar.is_header(self.reader.read(resumes, BLOCK)):
                 if self._is_trailer(resumes):
                     return False
@@ -153,6 +158,22 @@ class _Scanner:
                 self.offset = self.archive_start = resumes
                 return True
         raise MalformedError(f"{zeros} zero bytes stand where a header belongs, and data follows")
+
+    def _is_stale_padding(self, offset: int) -> bool:
+        """Whether the file ends in the record of its end marker, and no member is lost in there.
+
+        Some programs, such as AIX's tar, pad that record with whatever their buffer held.
+        """
+        marker_end = self.offset + _END_MARKER_BYTES
+        if self.reader.size > marker_end + (self.archive_start - marker_end) % _RECORD_BYTES:
+            return False
+        rest = self.reader.read(offset, _RECORD_BYTES)
+        if not any(tar.is_header(rest[at : at + BLOCK]) for at in range(0, len(rest), BLOCK)):
+            return True
+        # Headers there are members, unless they are left over from the record before.
+        return offset >= _RECORD_BYTES and rest == self.reader.read(
+            offset - _RECORD_BYTES, len(rest)
+        )
 
     def _is_trailer(self, offset: int) -> bool:
         """Whether the bytes after an end marker are mere text or stale padding, not members."""

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from wids.index.doubts import EXPLANATIONS
+
 MAX_EXAMPLES = 5
 _RECOUNT = "Restore the shards, or if they are right, run `widsindex update --recount DESCRIPTOR`."
 
@@ -52,11 +54,7 @@ KINDS = {
         "members that belong to no sample",
         "Nothing needs doing, unless they are data: a member's name is KEY.FIELD.",
     ),
-    "dotted-key": Kind(
-        False,
-        "names whose key seems to have a dot",
-        'A key ends at the first dot. If these should not, pass key_dot="last" (--key-dot last).',
-    ),
+    **{kind: Kind(False, *explanation) for kind, explanation in EXPLANATIONS.items()},
     "not-utf8": Kind(
         False,
         "names that are not UTF-8",

@@ -15,6 +15,7 @@ from wids.cache.directory import Cache
 from wids.cache.store import Store
 from wids.catalog.catalog import Catalog, Name, Shards
 from wids.errors import WidsError
+from wids.fields import PHOTO_FIELDS
 from wids.index.rules import Rename, Rules
 from wids.parallel import each_shard
 from wids.ref import ShardRef
@@ -24,7 +25,6 @@ from wids.verification.inspection import Inspection, inspect, keys_hashing_to
 
 logger = logging.getLogger("wids.commands")
 
-_PHOTO_FIELDS = ("jpg", "jpeg", "png", "webp", "bmp", "tif", "tiff", "ppm", "pgm")
 _PLACES_SHOWN = 3
 
 
@@ -129,8 +129,8 @@ def _find_missing_fields(
     for _, inspection in dataset:
         counts.update(inspection.field_counts)
     usual = [name for name, count in counts.items() if total / 2 < count < total]
-    if sum(counts[name] for name in _PHOTO_FIELDS) == total:
-        usual = [name for name in usual if name not in _PHOTO_FIELDS]  # each has one or another
+    if sum(counts[name] for name in PHOTO_FIELDS) == total:
+        usual = [name for name in usual if name not in PHOTO_FIELDS]  # each has one or another
     for name in usual:
         examples = []
         for ref, inspection in dataset:

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from wids.catalog.catalog import Name
 from wids.errors import SampleError, printable
+from wids.fields import PHOTO_FIELDS
 from wids.index.grouping import find_key_ends
 from wids.index.rules import Rules
 from wids.progress import ProgressBar
@@ -22,8 +23,7 @@ from wids.writing.writer import SHARD_NUMBER, ShardWriter, local_output
 logger = logging.getLogger("wids.commands")
 
 LAYOUTS = ("auto", "classes", "names")
-_IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
-"""Those that torchvision's ImageFolder takes."""
+_IMAGE_ENDINGS = tuple(f".{field}" for field in PHOTO_FIELDS)
 
 
 class _SampleFiles(NamedTuple):

@@ -11,6 +11,7 @@ from xxhash import xxh3_128_digest
 from wids.codecs.encoder import encoder_for
 from wids.codecs.table import Encode
 from wids.errors import SampleError, printable
+from wids.index.spelling import plainly_spelled
 from wids.tar.header import BLOCK
 from wids.tar.writing import header
 
@@ -42,7 +43,7 @@ class Recorder:
         key = sample.get("__key__")
         try:
             raw_key = _checked_key(key)
-            digest = xxh3_128_digest(raw_key)
+            digest = xxh3_128_digest(plainly_spelled(raw_key) if b"/" in raw_key else raw_key)
             seen = self._seen[digest[:2]]
             if digest in seen:
                 raise ValueError("its key has been written before. Give each sample its own")

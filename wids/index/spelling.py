@@ -1,0 +1,50 @@
+"""Spellings of one path. `tar -x` writes "a", "./a", "/a" and ".//a" to the same file."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_REDUNDANT = re.compile(rb"(?<![^/\0])\.?/")
+_DOT, _SLASH = b"./"
+
+
+def plainly_spelled(names: bytes) -> bytes:
+    """One path, or NUL-terminated ones, without a leading "/" and without "." or empty parts."""
+    return _REDUNDANT.sub(b"", names)
+
+
+def may_differ_in_spelling(names: bytes) -> bool:
+    """False if no two of these NUL-terminated names can be one path. Far quicker than comparing."""
+    if b"/" not in names:
+        return False
+    letters = np.frombuffer(b"\0\0" + names, np.uint8)
+    slashes = np.flatnonzero(letters == _SLASH)
+    is_dotted = letters[slashes - 1] == _DOT
+    before = letters[slashes - 1 - is_dotted]
+    leading = before == 0
+    # `tar -c .` opens every name with "./", and `tar -P` with "/".
+    prefixes = is_dotted[leading]
+    is_uniform = not len(prefixes) or (
+        len(prefixes) == np.count_nonzero(letters == 0) - 2 and prefixes.all() == prefixes.any()
+    )
+    return not is_uniform or bool((before == _SLASH).any())
+
+
+def find_halves(
+    keys: bytes, shape_numbers: Any, shapes: Sequence[set[bytes]], duplicates: str
+) -> tuple[bytes, bytes] | None:
+    """Two keys of an index that are parts of one sample, as indexes of wids 1.0.0 can have."""
+    if not may_differ_in_spelling(keys):
+        return None
+    latest: dict[bytes, tuple[bytes, set[bytes]]] = {}
+    paths = plainly_spelled(keys).split(b"\0")
+    for key, path, number in zip(keys.split(b"\0"), paths, shape_numbers.tolist(), strict=False):
+        fields = shapes[number]
+        other, held = latest.get(path, (key, fields))
+        # One path is two samples only if it returns whole, or under "split" repeats a field.
+        if other != key and (fields.isdisjoint(held) if duplicates == "split" else fields != held):
+            return other, key
+        latest[path] = key, fields
+    return None
