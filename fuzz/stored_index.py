@@ -12,6 +12,7 @@ with atheris.instrument_imports(include=["wids"]):
     from wids.dataset.plans import Planner
     from wids.dataset.ranges import Pieces
     from wids.dataset.shard import Shard
+
     from wids.errors import WidsError
     from wids.index import container
     from wids.index.stored import ShardIndex

@@ -7,7 +7,7 @@ from wids.forking import delay_fork as _delay_fork
 
 if TYPE_CHECKING:
     from wids.codecs.decoder import decode as decode
-    from wids.dataset.public import ShardListDataset as ShardListDataset
+    from wids.dataset import ShardListDataset as ShardListDataset
     from wids.display.preview import preview as preview
     from wids.display.summary import summarize as summarize
     from wids.errors import DescriptorError as DescriptorError
@@ -41,7 +41,7 @@ _HOMES = {
     "SampleError": "errors",
     "SamplerStateError": "errors",
     "ShardError": "errors",
-    "ShardListDataset": "dataset.public",
+    "ShardListDataset": "dataset",
     "ShardWriter": "writing.writer",
     "ShardedSampler": "sampling.samplers",
     "WidsError": "errors",

@@ -133,18 +133,24 @@ def sample(
     **options: Any,
 ) -> None:
     """Show one sample. A number with no leading zero is an index, and anything else a key."""
-    from wids.dataset.core import Samples
     from wids.display import terminal
+    from wids.reading.reader import Reader
+    from wids.rows.keys import index_of
+    from wids.rows.numbering import as_index
+    from wids.rows.shards import open_rows
 
     if not is_key and re.match(r"-\D", which):
         raise click.NoSuchOption(which)
-    transformations = [wids.to_tuple(cat)] if cat else None if raw or python else "PIL"
-    dataset = Samples(as_shards([source]), transformations=transformations, **given(options))
+    transforms: list[Any] = (
+        [wids.to_tuple(cat)] if cat else [] if raw or python else [wids.decode("PIL")]
+    )
+    rows = open_rows(as_shards([source]), **given(options))
     is_index = not is_key and re.fullmatch(r"0|-?[1-9][0-9]*", which)
     try:
-        found = dataset[int(which) if is_index else which]
+        index = as_index(int(which), len(rows)) if is_index else index_of(rows, which)
     except IndexError as error:
         raise WidsError(f"{str(error).rstrip('.')}. If {which} is a key, add --key.") from None
+    found = Reader(rows, transforms, "raise", rows.substitutes).sample(index)
     if cat:
         terminal.write_bytes(found[0].getvalue())
     elif python:

@@ -17,6 +17,14 @@ class DuplicateMemberError(ShardError):
     """A name repeats within a shard, and `duplicates=` does not say what that means."""
 
 
+class ShardChangedError(ShardError):
+    """A shard's file was written to while it was being indexed or read."""
+
+    @classmethod
+    def of(cls, shard: str) -> "ShardChangedError":
+        return cls(f"{shard} changed while it was being read. Wait until it is written.")
+
+
 class DescriptorError(WidsError):
     """A descriptor, or another way of naming shards, cannot be understood."""
 

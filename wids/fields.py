@@ -40,7 +40,7 @@ class FieldError(SampleError):
     @classmethod
     def decoding(cls, field: str, cause: Exception) -> "FieldError":
         error = cls(f"field {field!r} cannot be decoded: {type(cause).__name__}: {cause}")
-        error.field = field
+        error.field, error.__cause__ = field, cause
         return error
 
     @classmethod

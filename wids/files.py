@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-Buffer = mmap.mmap | bytes
+Buffer = mmap.mmap | memoryview | bytes
 
 
 class Stamp(NamedTuple):
@@ -51,26 +51,29 @@ def open_regular(path: str) -> BinaryIO:
     return open(path, "rb", buffering=0)
 
 
-def map_file(file: BinaryIO) -> Buffer:
+def map_file(file: BinaryIO) -> mmap.mmap | bytes:
     """Map a whole file read-only. On POSIX the map holds no file descriptor."""
     size = os.fstat(file.fileno()).st_size
     if size == 0:
         return b""
     if sys.platform == "win32":
         return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
-    if sys.version_info >= (3, 13):
-        return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ, trackfd=False)
-    # Older versions keep a descriptor per map, and ImageNet alone has more shards than the usual
-    # limit. So Python reserves and owns the address range, and the file is mapped over it.
+    # Python's own file maps keep a descriptor each, and ImageNet alone has more shards than the
+    # usual limit. So Python reserves and owns the addresses, and the file is mapped over them.
     region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
-    address = np.frombuffer(region, np.uint8).ctypes.data
-    flags = mmap.MAP_SHARED | _MAP_FIXED
-    if _libc_mmap(address, size, mmap.PROT_READ, flags, file.fileno(), 0) != address:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    map_over(np.frombuffer(region, np.uint8).ctypes.data, size, file)
     return region
 
 
-if sys.platform != "win32" and sys.version_info < (3, 13):
+def map_over(address: int, size: int, file: BinaryIO | None) -> None:
+    """Put a file, or zeros, in place of memory that the caller has reserved. POSIX only."""
+    flags = _MAP_FIXED | (mmap.MAP_SHARED if file else mmap.MAP_PRIVATE | mmap.MAP_ANON)
+    descriptor = file.fileno() if file else -1
+    if _libc_mmap(address, size, mmap.PROT_READ, flags, descriptor, 0) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+if sys.platform != "win32":
     _MAP_FIXED = 0x10  # on Linux, macOS and the BSDs
     _libc_mmap = ctypes.CDLL(None, use_errno=True).mmap
     _libc_mmap.restype = ctypes.c_void_p

@@ -1,10 +1,11 @@
 """What is known of a shard before it is opened."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from wids import urls
 from wids.errors import ShardError
+from wids.index.rules import Rules
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class ShardRef:
     def label(self) -> str:
         """The URL as messages show it."""
         return urls.redact(self.url)
+
+    def rules(self, asked: Rules) -> Rules:
+        """The grouping that its descriptor records, except where the caller chose another."""
+        return replace(asked, **(self.grouping | asked.recorded())) if self.grouping else asked  # type: ignore[arg-type]
 
     def check_size(self, found: int, error: type[ShardError] = ShardError) -> None:
         if self.filesize not in (None, found):

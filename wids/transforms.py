@@ -10,20 +10,23 @@ Transform = Callable[[Any], Any]
 
 class ToTuple:
     def __init__(self, choices: Choices) -> None:
-        self._choices = choices
+        self.choices = choices
         self._chosen: tuple[tuple[str, ...] | None, list[str]] = None, []
 
     def __repr__(self) -> str:
-        return f"to_tuple({' '.join(map(';'.join, self._choices))!r})"
+        return f"to_tuple({' '.join(map(';'.join, self.choices))!r})"
 
     def __call__(self, sample: Sample) -> tuple[Any, ...]:
+        return tuple([sample[field] for field in self.choose(tuple(sample))])
+
+    def choose(self, fields: tuple[str, ...]) -> list[str]:
+        """Which of a sample's fields make its tuple. Raises `FieldError` if one is missing."""
         # Matching names costs more than a whole read, and samples nearly always have the same.
-        fields, chosen = self._chosen
-        if tuple(sample) != fields:
-            fields = tuple(sample)
-            chosen = [_pick(alternatives, fields) for alternatives in self._choices]
+        last, chosen = self._chosen
+        if fields != last:
+            chosen = [_pick(alternatives, fields) for alternatives in self.choices]
             self._chosen = fields, chosen
-        return tuple([sample[field] for field in chosen])
+        return chosen
 
 
 def _pick(alternatives: tuple[str, ...], fields: tuple[str, ...]) -> str:

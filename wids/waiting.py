@@ -5,6 +5,7 @@ the pool's threads raises `Abandoned`.
 """
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -92,6 +93,11 @@ def result_of(future: Future[T], what: str = "") -> T:
         if what:
             waiting.check()
     return future.result()
+
+
+def stall_seconds() -> float:
+    """How long a connection, or another process's work, may make no headway."""
+    return float(os.environ.get("WIDS_TIMEOUT", 30))
 
 
 def safe_point() -> None:

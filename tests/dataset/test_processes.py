@@ -10,7 +10,7 @@ import pytest
 from helpers import run_python, write_json, write_shards
 
 from wids import SampleError, ShardError, ShardListDataset
-from wids.dataset import paging, pool
+from wids.rows import budget
 
 
 @pytest.fixture
@@ -79,9 +79,9 @@ def test_more_shards_than_file_descriptors(tmp_path):
     run_python(
         """
         import random, resource, sys
-        from wids.dataset.core import Samples
+        from wids import ShardListDataset
         resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
-        ds = Samples(sys.argv[1])
+        ds = ShardListDataset(sys.argv[1])
         order = random.sample(range(300), 300)
         assert [ds[i][".cls"] for i in order] == ds.column("cls", order) == order
         assert ds.get_stats() == (600, 300)
@@ -90,19 +90,13 @@ def test_more_shards_than_file_descriptors(tmp_path):
     )
 
 
-def test_datasets_share_the_kernels_limit_on_maps(entries, monkeypatch):
-    monkeypatch.setattr(paging, "max_open_shards", lambda: 4)
-    first, second = ShardListDataset(entries), ShardListDataset(entries)
-    assert first.column("cls") == second.column("cls") == list(range(60))
-    assert len(first._pool.open) + len(second._pool.open) <= 4
-
-
-def test_maps_are_dropped_when_their_page_tables_grow(entries, monkeypatch):
-    ds = ShardListDataset(entries)
-    ds.column("cls")
-    monkeypatch.setattr(paging, "page_table_bytes", lambda: 1 << 40)
-    monkeypatch.setattr(pool, "monotonic", lambda: 1e12)
-    assert (ds.column("cls"), ds.get_stats().misses) == (list(range(60)), 12)
+def test_datasets_share_the_limit_on_open_shards(entries, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_OPEN_SHARDS", 4)
+    train, val = ShardListDataset(entries), ShardListDataset(entries[:1])
+    assert train.column("cls") == list(range(60))
+    for index in range(0, 60, 10):
+        assert (train[index][".cls"], val[3][".cls"]) == (index, 3)
+    assert train.get_stats().misses > 6 and val.get_stats().misses == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -115,8 +109,8 @@ def test_cold_reads_bring_in_little_more_than_they_need(tmp_path):
     result = run_python(
         """
         import resource, sys
-        from wids.dataset.core import Samples
-        ds = Samples(sys.argv[1])
+        from wids import ShardListDataset
+        ds = ShardListDataset(sys.argv[1])
         ds[0]
         before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
         [ds[i] for i in range(500, 2000, 100)], ds.__getitems__(range(2000, 3500, 100))

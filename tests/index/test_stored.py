@@ -2,11 +2,12 @@
 
 import os
 import tracemalloc
+import uuid
 
 import pytest
 from helpers import tar_bytes, write_shards, write_tar
 
-import wids.index.cached
+import wids.cache.indexes
 from wids import ShardError, ShardListDataset, create_descriptor, limits
 from wids.index import container
 from wids.index.stored import ShardIndex
@@ -19,7 +20,7 @@ def stored_indexes(cache):
 def test_an_index_is_made_once_and_nothing_is_written_beside_the_data(tmp_path, cache, monkeypatch):
     write_shards(tmp_path, [3, 4])
     ShardListDataset(tmp_path)
-    monkeypatch.delattr(wids.index.cached, "scan")
+    monkeypatch.delattr(wids.cache.indexes, "scan")
     assert ShardListDataset(tmp_path).column("cls") == list(range(7))
     assert len(stored_indexes(cache)) == len(os.listdir(tmp_path)) == 2
     assert not list(cache.rglob("*.tar"))
@@ -92,7 +93,7 @@ def test_reading_works_with_no_writable_cache(tmp_path):
 
 def test_no_python_object_is_kept_per_member(tmp_path):
     def kept_bytes(count):
-        entries = write_shards(tmp_path / str(count), [count])
+        entries = write_shards(tmp_path / uuid.uuid4().hex, [count])
         tracemalloc.start()
         ds = ShardListDataset(entries)
         assert sum(1 for _ in ds) == count
@@ -100,5 +101,5 @@ def test_no_python_object_is_kept_per_member(tmp_path):
         tracemalloc.stop()
         return kept
 
-    kept_bytes(1)
+    kept_bytes(400)  # imports
     assert kept_bytes(4000) - kept_bytes(400) < 3600 * 4

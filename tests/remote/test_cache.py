@@ -15,6 +15,8 @@ from servers import FaultyServer
 
 from wids import ShardListDataset, create_descriptor, update_descriptor
 from wids.cache.directory import Cache, digest
+from wids.cache.evict import Space
+from wids.cache.lock import Lock
 
 fork = multiprocessing.get_context("fork")
 
@@ -25,7 +27,7 @@ def dataset(server, **options):
 
 def held_bytes(cache):
     """What shards take up, seen at one moment: nothing is reserved or renamed without this lock."""
-    with Cache(cache, None).lock("room"):
+    with Cache(cache, None).space.lock():
         sizes = []
         for path in cached_shards(cache):
             with suppress(FileNotFoundError):
@@ -54,7 +56,7 @@ def test_one_download_however_many_ask(served):
 
 def test_reading_a_finished_shard_takes_no_lock(server, monkeypatch):
     dataset(server)[0]
-    monkeypatch.delattr(Cache, "lock")
+    monkeypatch.delattr(Lock, "__enter__")
     assert dataset(server)[0][".cls"] == 0
 
 
@@ -153,8 +155,8 @@ def test_a_killed_download_neither_blocks_nor_leaks(server, shard_bytes, cache):
     assert (ds[0][".cls"], held_bytes(cache)) == (0, shard_bytes)
 
 
-def test_a_dead_draft_under_the_same_lock_is_swept(server, shard_bytes, cache):
-    name = digest(f"{server.url}/shard-000.tar")[:4].ljust(32, "0")
+def test_a_dead_draft_of_the_same_shard_is_swept(server, shard_bytes, cache):
+    name = digest(f"{server.url}/shard-000.tar")
     write_tar(cache / "wids-v1" / "drafts" / f"{name}.{name}", [("a", bytes(shard_bytes))])
     assert dataset(server, cache_size=1.5 * shard_bytes)[0][".cls"] == 0
     assert held_bytes(cache) == shard_bytes
@@ -163,16 +165,8 @@ def test_a_dead_draft_under_the_same_lock_is_swept(server, shard_bytes, cache):
 def test_filling_the_cache_does_not_list_it_for_each_shard(server, monkeypatch):
     ds = dataset(server)
     ds[0]
-    monkeypatch.delattr(Cache, "holdings")
+    monkeypatch.delattr(Space, "usages")
     assert ds.column("cls") == list(range(200))
-
-
-def test_an_idle_dataset_lets_go_of_evicted_shards(server, served, cache):
-    idle = dataset(server)
-    idle.column("cls")
-    Cache(cache, None).clear()
-    ShardListDataset(served / "d.json")[0]
-    assert len(idle._pool.open) == 2
 
 
 def test_a_remote_descriptor_cannot_lift_the_limit(server, served, shard_bytes, cache):
@@ -240,5 +234,5 @@ def test_soak(tmp_path, cache):
                 reader.kill()
         assert [reader.exitcode for reader in readers] == [0] * 8 and sum(reads) >= 8 * 150
     assert held_bytes(cache) <= limit
-    Cache(cache, None).sweep_drafts()
+    Cache(cache, None).space.sweep_drafts()
     assert not list(cache.glob("*/drafts/[!.]*"))

@@ -11,7 +11,7 @@ from helpers import cached_shards, run_python, write_tar
 from servers import FaultyServer
 
 from wids import DownloadError, ShardError, ShardListDataset, WidsError, urls
-from wids.cache.copies import Draft
+from wids.cache.draft import Draft
 
 
 def pinned(server):
@@ -212,11 +212,11 @@ def test_a_missing_back_end_names_the_extra():
     result = run_python(
         """
         import sys, wids
-        from wids.dataset.core import Samples
+        from wids import ShardListDataset
         sys.modules.update(s3fs=None, gcsfs=None, huggingface_hub=None)
         for url in ["s3://b/a.tar", "gs://b/a.tar", "hf://datasets/o/n/a.tar"]:
             try:
-                Samples(url)
+                ShardListDataset(url)
             except wids.DownloadError as error:
                 print(error)
         """

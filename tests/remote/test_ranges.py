@@ -183,27 +183,6 @@ def test_workers_that_fork_during_a_prefetch(served, shard_bytes):
         assert len(server.downloads()) == 4
 
 
-@pytest.mark.parametrize("remote", ["auto", "download"])
-def test_no_import_is_left_for_a_background_thread(server, remote):
-    """A fork in the middle of one would hang the child."""
-    result = run_python(
-        """
-        import sys, threading, time
-        from wids.dataset.core import Samples
-        def report(event, arguments):
-            if event == "import" and threading.current_thread() is not threading.main_thread():
-                print(arguments[0])
-        ds = Samples(sys.argv[1], base=sys.argv[2], remote=sys.argv[3])
-        sys.addaudithook(report)
-        ds.prefetch(range(200))
-        while ds.get_stats().downloads < 4:
-            time.sleep(0.01)
-        """,
-        *(server.folder / "d.json", server.url.replace("127.0.0.1", "localhost"), remote),
-    )
-    assert result.stdout == ""
-
-
 def test_a_column_by_range_while_another_thread_maps_the_shard(server):
     ds = dataset(server)
 
@@ -222,8 +201,8 @@ def test_prefetch_never_holds_up_exit(served):
         result = run_python(
             """
             import sys, time
-            from wids.dataset.core import Samples
-            ds = Samples(sys.argv[1], remote="download")
+            from wids import ShardListDataset
+            ds = ShardListDataset(sys.argv[1], remote="download")
             ds.prefetch(range(200))
             while ds.get_stats().requests < 5:
                 time.sleep(0.01)

@@ -12,7 +12,7 @@ from pathlib import Path
 from helpers import from_environment, missing
 from PIL import Image
 
-from wids.dataset.core import Samples
+from wids import ShardListDataset
 
 COMMAND = [sys.executable, "-m", "wids"]
 
@@ -57,7 +57,7 @@ def edit(path, change):
 
 
 def labels(source, **options):
-    return Samples(source, **options).column("cls")
+    return ShardListDataset(source, **options).column("cls")
 
 
 def program(*names):

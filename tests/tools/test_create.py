@@ -14,7 +14,7 @@ from servers import FaultyServer
 from tools.making import edit, labels, listed, load, run_old
 
 import wids
-from wids.dataset.core import Samples
+from wids import ShardListDataset
 from wids.writing import checksums
 
 NINE = list(range(9))
@@ -240,7 +240,7 @@ def test_nested_datasets_keep_their_weights(shards, here):
         {"name": "books", "weight": 1, "shardlist": [str(shards[2])]},
     ]
     wids.create_descriptor(write_json(here / "mix.json", {"datasets": datasets}), "flat.json")
-    sources = Samples("flat.json").layout.components
+    sources = ShardListDataset("flat.json").layout.components
     assert {s.names[-1]: s.share for s in sources} == pytest.approx({"web": 0.9, "books": 0.1})
 
 

@@ -5,13 +5,13 @@ from helpers import fields_of
 from tools.making import image_bytes, listed, write_files, write_photos
 
 import wids
-from wids.dataset.core import Samples
+from wids import ShardListDataset
 
 
 def packed(names, **options):
     """Pack files that hold their own names, and return each key's fields."""
     write_files("in", {name: os.fsencode(name) for name in names})
-    dataset = Samples(wids.pack("in", "out", **options).descriptor, transformations=None)
+    dataset = ShardListDataset(wids.pack("in", "out", **options).descriptor, transformations=None)
     return {sample["__key__"]: fields_of(sample) for sample in dataset}
 
 
@@ -19,7 +19,7 @@ def test_an_image_folder(widsindex):
     write_photos("photos")
     result = widsindex("pack", "photos/", "--maxcount", 25)
     assert result.out.endswith("photos-shards/shardindex.json: shards 3, samples 60\n")
-    dataset = Samples("photos-shards/shardindex.json", transformations=None)
+    dataset = ShardListDataset("photos-shards/shardindex.json", transformations=None)
     assert dataset.spec["classes"] == ["bird", "cat", "dog"]
     assert fields_of(dataset["cat/007"]) == {".cls": b"1", ".jpg": image_bytes()}
     assert set(dataset.column("cls", range(25))) == {0, 1, 2}
@@ -60,7 +60,9 @@ def test_the_seed_decides_the_bytes(widsindex):
     a, b, c, _ = (listed(f"{output}/shardindex.json", "md5sum") for output in flags)
     assert a == b != c
     assert 40_000 < max(listed("a/shardindex.json", "filesize")) <= 50_000
-    assert Samples("d").column("__key__") == sorted(Samples("a").column("__key__"))
+    assert ShardListDataset("d").column("__key__") == sorted(
+        ShardListDataset("a").column("__key__")
+    )
 
 
 def test_symlinks_are_followed_but_not_in_circles():
@@ -78,5 +80,5 @@ def test_output_inside_the_folder_is_not_packed(widsindex):
     write_photos("photos")
     words = "pack", "photos", "-o", "photos/out/x-%d.tar", "--descriptor", "x.json"
     assert [widsindex(*words, *more).status for more in ([], [], ["--force"])] == [0, 1, 0]
-    dataset = Samples("photos/out/x.json")
+    dataset = ShardListDataset("photos/out/x.json")
     assert (len(dataset), len(dataset.spec["classes"])) == (60, 3)

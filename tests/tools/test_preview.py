@@ -12,7 +12,7 @@ from servers import FaultyServer
 from tools.making import image_bytes, program, wav_bytes
 
 import wids
-from wids.dataset.core import Samples
+from wids import ShardListDataset
 
 HOSTILE = '"><script>document.title="ran"</script><img src=x onerror=alert(1)>&amp;'
 
@@ -55,7 +55,7 @@ def media():
 
 
 def test_data_stays_text_and_the_page_needs_no_other_file(media):
-    for page in (read(), Page(Samples(media)._repr_html_())):
+    for page in (read(), Page(ShardListDataset(media)._repr_html_())):
         assert not page.tags & {"script", "i", "u"}
         assert [source.split(";")[0] for source in page.sources] == [
             "data:image/jpeg",
@@ -101,7 +101,7 @@ def test_force(described, widsindex):
 
 
 def test_a_notebook_shows_stored_samples_whatever_the_transforms(described):
-    dataset = Samples(described, transformations=["PIL", wids.to_tuple("cls")])
+    dataset = ShardListDataset(described, transformations=["PIL", wids.to_tuple("cls")])
     assert len(Page(dataset._repr_html_()).keys) == 8
     assert Page(dataset.select([8, 1])._repr_html_()).keys == ["s000008", "s000001"]
     assert Page(dataset.select([])._repr_html_()).keys == []
@@ -111,10 +111,10 @@ def test_a_notebook_shows_stored_samples_whatever_the_transforms(described):
 
 def test_a_notebook_starts_no_download_and_raises_nothing(described):
     with FaultyServer("data") as server:
-        assert len(Page(Samples(f"{server.url}/i.json")._repr_html_()).keys) == 8
-        assert "downloaded" in Samples([(f"{server.url}/shard-000.tar", 3)])._repr_html_()
+        assert len(Page(ShardListDataset(f"{server.url}/i.json")._repr_html_()).keys) == 8
+        assert "downloaded" in ShardListDataset([(f"{server.url}/shard-000.tar", 3)])._repr_html_()
         assert server.downloads() == []
-    assert "gone.tar cannot be opened" in Samples([("gone.tar", 3)])._repr_html_()
+    assert "gone.tar cannot be opened" in ShardListDataset([("gone.tar", 3)])._repr_html_()
 
 
 def test_the_page_holds_no_secret(here):

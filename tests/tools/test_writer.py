@@ -15,7 +15,7 @@ from PIL import Image
 from tools.making import labels, listed, load, program
 
 import wids
-from wids.dataset.core import Samples
+from wids import ShardListDataset
 from wids.tar import writing
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 6, 3), np.uint8)
@@ -51,7 +51,7 @@ def test_values_read_back():
     }
     arrays = dict.fromkeys([".npy", ".png", ".webp", ".ppm", ".npy.gz"], PIXELS)
     write([{"__key__": "a", **values, **arrays, "jpg": Image.new("L", (8, 8), 99)}])
-    read = fields_of(Samples("out/shardindex.json", transformations="numpy")[0])
+    read = fields_of(ShardListDataset("out/shardindex.json", transformations="numpy")[0])
     assert all(np.array_equal(read.pop(name), PIXELS) for name in arrays)
     assert (read.pop(".jpg") == 99).all()
     assert read == values
@@ -59,7 +59,7 @@ def test_values_read_back():
 
 def test_numpy_scalars():
     write([{"__key__": "a", "cls": np.int64(3), "json": {"x": np.float32(0.5), "y": np.arange(2)}}])
-    assert fields_of(Samples("out")[0]) == {".cls": 3, ".json": {"x": 0.5, "y": [0, 1]}}
+    assert fields_of(ShardListDataset("out")[0]) == {".cls": 3, ".json": {"x": 0.5, "y": [0, 1]}}
 
 
 def test_tensors(here):
@@ -70,7 +70,7 @@ def test_tensors(here):
     assert write([sample]).shards[0].stat().st_size < 20_000
     write([sample], "again/%03d.tar", metadata={"name": "out"})
     assert contents(here / "out") == contents(here / "again")
-    read = Samples("out")[0]
+    read = ShardListDataset("out")[0]
     assert read[".pt"].tolist() == read[".safetensors"]["row"].tolist() == [4, 5, 6, 7]
     with pytest.raises(wids.SampleError, match="load safely"):
         write([{"__key__": "a", "pt": Path()}], "unsafe/%d.tar")
@@ -81,7 +81,7 @@ def test_a_raw_copy_and_another_field_order_give_the_same_bytes(here):
     write([{"__key__": key, **fields} for key in KEYS], "a/x-%d.tar", maxcount=3)
     reordered = [{**dict(reversed(fields.items())), "__key__": key} for key in KEYS]
     write(reordered, "b/x-%d.tar", maxcount=3)
-    write(Samples("a", transformations=None), "c/x-%d.tar", maxcount=3)
+    write(ShardListDataset("a", transformations=None), "c/x-%d.tar", maxcount=3)
     assert contents(here / "a") == contents(here / "b") == contents(here / "c")
 
 
@@ -100,7 +100,7 @@ def test_pax_only_where_a_name_needs_it():
     (shard,) = write({"__key__": key, "txt": key[0]} for key in KEYS).shards
     with tarfile.open(shard, encoding="utf-8") as tar:
         assert [member.name for member in tar if member.pax_headers] == ["d" * 97 + ".txt"]
-    assert Samples(shard).column("__key__") == KEYS
+    assert ShardListDataset(shard).column("__key__") == KEYS
 
 
 def test_gnu_tar_extracts_it():
@@ -149,7 +149,7 @@ def test_a_refused_sample_does_no_damage(sample, words):
         with pytest.raises(wids.SampleError, match=words):
             writer.write(sample)
         writer.write(third)
-    assert [fields_of(each) for each in Samples(".")] == [{".cls": n} for n in range(3)]
+    assert [fields_of(each) for each in ShardListDataset(".")] == [{".cls": n} for n in range(3)]
 
 
 def test_rolling_over_by_count_leaves_no_empty_shard():

@@ -35,8 +35,8 @@ def glob(store: Store, pattern: str) -> list[str]:
 
 
 def _remembered(store: Store, url: str, name: str, question: Callable[["Origin"], bytes]) -> bytes:
-    folder = store.cache.index_folder(f"{name} {url}")
-    stored = folder.load(_FILE_NAME)
+    entry = store.cache.index_entry(f"{name} {url}")
+    stored = entry.read(_FILE_NAME)
     try:
         last = stored[container.unpack(_MAGIC, stored, 1)[0]]
     except DamagedIndexError:
@@ -46,5 +46,5 @@ def _remembered(store: Store, url: str, name: str, question: Callable[["Origin"]
     if answer is None:
         return last or b""
     if answer != last:
-        folder.save(_FILE_NAME, container.pack(_MAGIC, [answer]))
+        store.cache.save(entry, _FILE_NAME, container.pack(_MAGIC, [answer]))
     return answer

@@ -1,176 +1,101 @@
-"""The disk cache's layout. `room` keeps it within its limit.
+"""The disk cache: where it is, and its layout.
 
-    wids-v1/shards/<hash>/    one downloaded or unpacked shard, and its indexes
-    wids-v1/indexes/<hash>/   what is known of a shard or descriptor that is stored elsewhere
-    wids-v1/held              a running total of the bytes under shards/, never too low
+    wids-v1/shards/<hash>/    an entry: one downloaded or unpacked shard, and its indexes
+    wids-v1/indexes/<hash>/   an entry: what is known of something that is stored elsewhere
+    wids-v1/held              a running total of the entries' bytes, never too low
     wids-v1/drafts/           files being written
-    wids-v1/locks/            empty files, never deleted: that would admit a second holder
+    wids-v1/locks/            one file for each lock that is held
 
-Locks only save work. Correctness rests on unique draft names and atomic renames.
+All of it may be deleted at any time. Correctness rests on unique draft names and atomic renames.
 """
 
 import hashlib
 import os
-import re
+import sys
+import tempfile
 import time
-from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
-from wids.files import Buffer, atomic_write, map_file
+from wids.cache.entry import CacheEntry, Loaded
+from wids.cache.evict import Space
+from wids.cache.lock import Lock
+from wids.files import atomic_write
+from wids.waiting import stall_seconds
 
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
-
-KEEP_MARK = "keep"
-_HASH = "[0-9a-f]{32}"
-_OUR_FILE = re.compile(rf"\d+-{_HASH}-({_HASH})?-\d+\.tar|v\d+[-\w]*\.(idx|list|copy)|{KEEP_MARK}")
-_SHARD_DRAFT = re.compile(rf"({_HASH})\.{_HASH}")
-_SMALL_DRAFT = re.compile(rf"\.{_HASH}\.tmp")
-_SMALL_DRAFT_SECONDS = 60
-_LOCK_DIGITS = 4
-"""Folders whose names begin alike share a lock, which bounds the number of lock files."""
+_FULL_SECONDS = 60
+"""Once no eviction can make room, indexes do not list the whole cache again for this long."""
 
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-class Folder:
-    """The files that the cache keeps about one URL. Any of them may vanish at any time."""
-
-    __slots__ = ("cache", "path")
-
-    def __init__(self, cache: "Cache", path: str) -> None:
-        self.cache = cache
-        self.path = path
-
-    @property
-    def name(self) -> str:
-        return os.path.basename(self.path)
-
-    def files(self) -> list[str]:
-        """The names of the files here that wids wrote."""
-        return [name for name in _list(self.path) if _OUR_FILE.fullmatch(name)]
-
-    def load(self, name: str) -> Buffer:
-        try:
-            with open(os.path.join(self.path, name), "rb", buffering=0) as file:
-                return map_file(file)
-        except OSError:
-            return b""
-
-    def save(self, name: str, data: bytes) -> Buffer:
-        try:
-            self.cache.drafts.mkdir(parents=True, exist_ok=True)
-            with atomic_write(
-                Path(self.path, name), durable=False, scratch=self.cache.drafts
-            ) as file:
-                file.write(data)
-        except OSError:
-            return data
-        return self.load(name) or data
-
-    def touch(self) -> None:
-        """Mark as just used. The folder's time serves, so that the shard's own stays as it is."""
-        with suppress(OSError):
-            os.utime(self.path)
-
-    def delete(self, *, but: Container[str] = ()) -> None:
-        for name in self.files():
-            if name not in but:
-                with suppress(OSError):
-                    os.unlink(os.path.join(self.path, name))
-        with suppress(OSError):
-            os.rmdir(self.path)
-
-
-class Holding(NamedTuple):
-    used_ns: int
-    size: int
-    kept: bool
-    folder: Folder
-
-
 class Cache:
-    """A place and a limit. Making one touches no file."""
+    """A place and a limit."""
 
     def __init__(self, directory: str | os.PathLike[str] | None, size: float | str | None) -> None:
-        chosen = directory or os.environ.get("WIDS_CACHE")
-        if not chosen:
-            import platformdirs
-
-            chosen = platformdirs.user_cache_dir("wids")
+        chosen = directory or os.environ.get("WIDS_CACHE") or _default_directory()
         self.directory = os.path.abspath(os.path.expanduser(chosen))
-        self.limit = _parse_size(
-            os.environ.get("WIDS_CACHE_SIZE") or None if size is None else size
-        )
-        self.root = os.path.join(self.directory, "wids-v1")
-        self.drafts = Path(self.root, "drafts")
+        limit = _parse_size(os.environ.get("WIDS_CACHE_SIZE") or None if size is None else size)
+        self.space = Space(_root_in(self.directory), limit)
+        self._full_until = 0.0
 
-    def shard_folder(self, url: str) -> Folder:
-        return Folder(self, os.path.join(self.root, "shards", digest(url)))
+    def shard_entry(self, url: str) -> CacheEntry:
+        return CacheEntry(os.path.join(self.space.root, "shards", digest(url)))
 
-    def index_folder(self, url: str) -> Folder:
-        return Folder(self, os.path.join(self.root, "indexes", digest(url)))
+    def index_entry(self, subject: str) -> CacheEntry:
+        return CacheEntry(os.path.join(self.space.root, "indexes", digest(subject)))
 
-    def lock(self, name: str) -> "BaseFileLock":
-        """A new lock object for a folder's name, or for "room"."""
-        from filelock import FileLock
+    def lock(self, entry: CacheEntry, what: str) -> Lock:
+        """The lock for filling an entry. `what` completes "Waiting for another process to"."""
+        return Lock(self.space.lock_path(entry.name), what, stall_seconds())
 
-        os.makedirs(os.path.join(self.root, "locks"), exist_ok=True)
-        return FileLock(os.path.join(self.root, "locks", name[:_LOCK_DIGITS]))
+    def save(self, entry: CacheEntry, name: str, data: bytes) -> Loaded:
+        """Store an index or the like. Return it as `entry.load` does, or else `data` itself.
 
-    def holdings(self, kind: str = "shards") -> Iterator[Holding]:
-        """What is under "shards" or "indexes"."""
-        for name in _list(os.path.join(self.root, kind)):
-            folder = Folder(self, os.path.join(self.root, kind, name))
-            if re.fullmatch(_HASH, name):
-                with suppress(OSError):
-                    files = folder.files()
-                    size = sum(os.path.getsize(os.path.join(folder.path, file)) for file in files)
-                    yield Holding(
-                        os.stat(folder.path).st_mtime_ns, size, KEEP_MARK in files, folder
-                    )
-
-    def sweep_drafts(self, *, of: str = "") -> list[os.stat_result]:
-        """Delete the drafts of dead writers, and of the folder whose lock the caller just took."""
-        live = []
-        abandoned_before = time.time() - _SMALL_DRAFT_SECONDS
-        for name in _list(self.drafts):
-            path = self.drafts / name
-            with suppress(OSError):
-                status = path.stat()
-                if match := _SHARD_DRAFT.fullmatch(name):
-                    if match[1][:_LOCK_DIGITS] == of[:_LOCK_DIGITS] or self._is_unlocked(match[1]):
-                        path.unlink()
-                    else:
-                        live.append(status)
-                elif _SMALL_DRAFT.fullmatch(name) and status.st_mtime < abandoned_before:
-                    path.unlink()
-        return live
+        It evicts to make room. Where that cannot help it is stored all the same, since it is small
+        and saves each process a scan.
+        """
+        with suppress(OSError):
+            with self.space.lock():
+                is_full = time.time() < self._full_until
+                if not is_full and self.space.make_room(len(data), [entry.name]).lacking_bytes:
+                    self._full_until = time.time() + _FULL_SECONDS
+                self.space.add(len(data))
+            self.space.drafts.mkdir(exist_ok=True)
+            path = Path(entry.path, name)
+            with atomic_write(path, durable=False, scratch=self.space.drafts) as file:
+                file.write(data)
+            if len((loaded := entry.load(name)).buffer) == len(data):
+                return loaded
+        return Loaded(data)
 
     def clear(self) -> None:
         """Delete all that wids stored, kept shards too. Open datasets go on reading."""
-        self.sweep_drafts()
-        for kind in ("shards", "indexes"):
-            for held in self.holdings(kind):
-                held.folder.delete()
-
-    def _is_unlocked(self, name: str) -> bool:
-        try:
-            with self.lock(name).acquire(timeout=0):
-                return True
-        except TimeoutError:
-            return False
+        self.space.sweep_drafts()
+        for usage in self.space.usages():
+            usage.entry.delete()
 
 
-def _list(folder: str | Path) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
+def _default_directory() -> str:
+    import platformdirs
+
+    with suppress(RuntimeError):
+        if os.path.isabs(directory := platformdirs.user_cache_dir("wids")):
+            return directory
+    # A container may give its user no home. In the shared folder, trust only a folder of our own.
+    shared = Path(tempfile.gettempdir(), f"wids-{os.getuid()}")
+    shared.mkdir(0o700, exist_ok=True)
+    return str(shared) if shared.lstat().st_uid == os.getuid() else tempfile.mkdtemp(prefix="wids-")
+
+
+def _root_in(directory: str) -> str:
+    """Where another user made the usual folder and we may not write there, one beside it."""
+    root = os.path.join(directory, "wids-v1")
+    if sys.platform == "win32" or not os.path.isdir(root) or os.access(root, os.W_OK):
+        return root
+    return f"{root}-{os.getuid()}" if os.access(directory, os.W_OK) else root
 
 
 def _parse_size(size: float | str | None) -> int | None:

@@ -3,18 +3,19 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Container
-from contextlib import ExitStack
-from functools import cached_property
-from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from contextlib import ExitStack, suppress
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any
 
 from wids import urls
-from wids.cache.copies import Draft, Found, Label, Slot
-from wids.cache.directory import Cache, Folder, digest
+from wids.cache.directory import Cache, digest
+from wids.cache.draft import Destination
+from wids.cache.entry import KEEP_MARK, CacheEntry
+from wids.cache.shard_file import Provenance, ShardFile
 from wids.cache.unpack import sniff_compression, unpack
 from wids.errors import ShardError
 from wids.files import Stamp
-from wids.index.cached import Shelf
+from wids.forking import delay_fork, lazy_property
 from wids.ref import ShardRef
 from wids.remote.credentials import Credentials
 from wids.tar.scan import open_shard
@@ -23,48 +24,7 @@ if TYPE_CHECKING:
     from wids.remote.client import Remote
 
 LocalName = Callable[[str], str | os.PathLike[str] | None]
-
-
-class Lease(NamedTuple):
-    """What an open shard depends on."""
-
-    path: str | None
-    stamp: Stamp | None
-    """The user's file, if there is one, and its state when it was opened."""
-    copy: str | None = None
-    folder: Folder | None = None
-    """For a copy: its file, if the cache took it, and its folder."""
-
-    def is_outdated(self) -> bool:
-        """Whether the user's file has changed. Renews the copy's place in the cache."""
-        if self.folder is not None:
-            self.folder.touch()
-        try:
-            return self.path is not None and Stamp.of(self.path) != self.stamp
-        except OSError:
-            return False  # a map outlives its file's name
-
-    def is_orphan(self) -> bool:
-        """Whether this holds disk space that the cache does not count."""
-        return self.folder is not None and not (self.copy and os.path.exists(self.copy))
-
-
-class Opened(NamedTuple):
-    file: BinaryIO
-    stored_bytes: int
-    """The size of the shard where it came from, compressed or not."""
-    shelf: Shelf
-    lease: Lease
-    md5sum: str = ""
-    """Of a download as it was stored. Always known if that was compressed."""
-
-
-class _NoShelf:
-    def load(self, name: str) -> bytes:
-        return b""
-
-    def save(self, name: str, data: bytes) -> bytes:
-        return data
+Accept = Callable[[Provenance], bool]
 
 
 class Store:
@@ -90,7 +50,7 @@ class Store:
         state = {name: value for name, value in vars(self).items() if name != "remote"}
         return state | {"counts": Counter(), "_checked_versions": {}}
 
-    @cached_property
+    @lazy_property
     def remote(self) -> "Remote":
         from wids.remote.client import Remote  # local data never pays for these imports
 
@@ -106,87 +66,116 @@ class Store:
             return str(PurePath(self._working_directory, urls.local_path(url)))
         return None
 
-    def open(self, ref: ShardRef, *, spare: Container[str] | None = None) -> Opened:
-        """Open a shard, downloading it if need be. `spare` marks background work: see `Draft`."""
-        if opened := self.open_if_here(ref):
-            return opened
-        from wids.cache.download import download
+    @delay_fork()
+    def open(
+        self, ref: ShardRef, *, spare: Container[str] | None = None, bad: ShardFile | None = None
+    ) -> ShardFile:
+        """Open a shard, downloading it if need be. `spare` is as in `Destination`.
 
-        slot = self._slot(ref.url, ref)
-        with slot.locked():
-            found = self._find_download(slot, ref)
-            found = found or download(self.remote.origin(ref.url), ref, slot, spare)
-        self._checked_versions[os.getpid(), ref.url] = found.label.stored_bytes, found.label.version
-        return _from_cache(found, slot, ref)
+        The copy `bad` is made again, unless another process has replaced it already.
+        """
+        if (path := self.local_path(ref.url)) is not None:
+            return self._open_local(path, ref, bad)
 
-    def open_if_here(self, ref: ShardRef) -> Opened | None:
+        def fetch(to: Destination) -> ShardFile:
+            from wids.cache.download import download
+
+            copy = download(self.remote.origin(ref.url), ref, to)
+            self._checked_versions[os.getpid(), ref.url] = copy.provenance[:2]
+            return copy
+
+        entry = self.cache.shard_entry(ref.url)
+        return self._copy(entry, ref, lambda found: self._is_current(ref, found), fetch, spare, bad)
+
+    @delay_fork()
+    def open_if_here(self, ref: ShardRef) -> ShardFile | None:
         """Open a shard if that takes no download."""
         if (path := self.local_path(ref.url)) is not None:
-            return self._open_local(path, ref)
-        slot = self._slot(ref.url, ref)
-        found = self._find_download(slot, ref)
-        return found and _from_cache(found, slot, ref)
+            return self._open_local(path, ref, None)
+        entry = self.cache.shard_entry(ref.url)
+        return self._marked(_find_copy(entry, lambda found: self._is_current(ref, found), None))
 
-    def _slot(self, key: str, ref: ShardRef) -> Slot:
-        return Slot(self.cache.shard_folder(key), ref.label, self.keep, self.counts)
-
-    def _find_download(self, slot: Slot, ref: ShardRef) -> Found | None:
-        for label, name in slot.labels().items():
-            current = label.md5sum == ref.md5sum if ref.md5sum else self._is_current(ref.url, label)
-            if current and (found := slot.open(label, name)):
-                return found
-        return None
-
-    def _is_current(self, url: str, label: Label) -> bool:
-        key = os.getpid(), url
+    def _is_current(self, ref: ShardRef, found: Provenance) -> bool:
+        if ref.filesize not in (None, found.stored_bytes):
+            return False
+        if ref.md5sum:
+            return found.md5sum == ref.md5sum
+        key = os.getpid(), ref.url
         if key not in self._checked_versions:
-            if (version := self.remote.version(url)) is None:
+            if (version := self.remote.version(ref.url)) is None:
                 return True
             self._checked_versions[key] = version.size, digest(version.tag)
         size, tag = self._checked_versions[key]
-        return tag == label.version and size in (None, label.stored_bytes)
+        return tag == found.version and size in (None, found.stored_bytes)
 
-    def _open_local(self, path: str, ref: ShardRef) -> Opened:
+    def _open_local(self, path: str, ref: ShardRef, bad: ShardFile | None) -> ShardFile:
         with ExitStack() as stack:
             file = stack.enter_context(open_shard(path))
-            Stamp.of(file.fileno()).settle()
             stamp = Stamp.of(file.fileno())
-            ref.check_size(stamp.size)
+            stamp.settle()
+            own = ShardFile(file, path, Provenance(stamp.size))
+            ref.check_size(own.stamp.size)
             if not (compression := sniff_compression(file)):
                 stack.pop_all()
-                return Opened(file, stamp.size, self.cache.index_folder(path), Lease(path, stamp))
+                return own
 
-            slot, label = self._slot(path, ref), Label(stamp.size, digest(repr(stamp)), "")
-            found = _find(slot, label) or self._unpack(file, compression, slot, label)
-            return _from_cache(found, slot, ref, path, stamp)
+            wanted = Provenance(own.stamp.size, digest(repr(own.stamp)))
+            # Nodes that share a cache may each have a file of their own at this path.
+            entry = self.cache.shard_entry(f"{path} {own.stamp.inode}")
+            try:
+                copy = self._copy(
+                    entry,
+                    ref,
+                    lambda found: found == wanted,
+                    lambda to: unpack(file, compression, wanted, to),
+                    None,
+                    bad,
+                )
+            except OSError as error:
+                raise ShardError(
+                    f"{ref.label} cannot be unpacked into {self.cache.directory}: "
+                    f"{error.strerror or error}. Free some space, or set cache_dir."
+                ) from error
+            copy.original = own
+            return copy
 
-    def _unpack(self, file: BinaryIO, compression: str, slot: Slot, label: Label) -> Found:
-        try:
-            with slot.locked():
-                if found := _find(slot, label):
-                    return found
-                with Draft(slot, None) as draft:
-                    unpack(file, compression, draft, slot.shard)
-                    return draft.finish(label)
-        except OSError as error:
-            raise ShardError(
-                f"{slot.shard} cannot be unpacked into {self.cache.directory}: "
-                f"{error.strerror or error}. Free some space, or set cache_dir."
-            ) from error
+    def _copy(
+        self,
+        entry: CacheEntry,
+        ref: ShardRef,
+        accept: Accept,
+        make: Callable[[Destination], ShardFile],
+        spare: Container[str] | None,
+        bad: ShardFile | None,
+    ) -> ShardFile:
+        """Find a copy, or be the one process on this machine that makes it."""
+        if (copy := _find_copy(entry, accept, bad)) is None:
+            with self.cache.lock(entry, f"fetch {ref.label}") as lock:
+                self.cache.space.sweep_drafts(of=entry.name)
+                to = Destination(self.cache, entry, lock, ref.label, self.counts, self.keep, spare)
+                copy = _find_copy(entry, accept, bad) or make(to)
+        self._marked(copy)
+        return copy
+
+    def _marked(self, copy: ShardFile | None) -> ShardFile | None:
+        if copy and copy.entry and copy.path:
+            copy.entry.touch()
+            if self.keep:
+                with suppress(OSError):
+                    Path(copy.entry.path, KEEP_MARK).touch()
+        return copy
 
 
-def _find(slot: Slot, label: Label) -> Found | None:
-    name = slot.labels().get(label)
-    return slot.open(label, name) if name else None
-
-
-def _from_cache(
-    found: Found, slot: Slot, ref: ShardRef, path: str | None = None, stamp: Stamp | None = None
-) -> Opened:
-    with ExitStack() as stack:
-        stack.enter_context(found.file)
-        ref.check_size(found.label.stored_bytes)
-        stack.pop_all()
-    shelf = slot.folder if found.path else _NoShelf()
-    lease = Lease(path, stamp, found.path, slot.folder)
-    return Opened(found.file, found.label.stored_bytes, shelf, lease, found.label.md5sum)
+def _find_copy(entry: CacheEntry, accept: Accept, bad: ShardFile | None) -> ShardFile | None:
+    """Open a finished copy, unless something has written to it. Takes no lock."""
+    for name in entry.files():
+        if name.endswith(".tar") and accept(provenance := Provenance.of_file_name(name)):
+            path = os.path.join(entry.path, name)
+            with suppress(OSError), ExitStack() as stack:  # it may just have been evicted
+                file = stack.enter_context(open(path, "rb", buffering=0))
+                copy = ShardFile(file, path, provenance, entry)
+                is_intact = name == provenance.file_name(copy.stamp.mtime_ns // 10**9)
+                if is_intact and not (bad and bad.stamp == copy.stamp):
+                    stack.pop_all()
+                    return copy
+    return None

@@ -1,14 +1,15 @@
-"""Unpacking a compressed shard as a stream."""
+"""Unpacking a compressed shard into the cache, as a stream."""
 
 from typing import BinaryIO
 
-from wids.cache.copies import Draft
+from wids.cache.draft import Destination, Draft
+from wids.cache.shard_file import Provenance, ShardFile
 from wids.errors import ShardError
-from wids.files import Stamp
 from wids.progress import ProgressBar
 from wids.tar.compression import compression_of, decompress
 from wids.tar.header import BLOCK, MalformedError
 from wids.tar.scan import scan
+from wids.waiting import safe_point
 
 
 def sniff_compression(file: BinaryIO) -> str | None:
@@ -16,16 +17,20 @@ def sniff_compression(file: BinaryIO) -> str | None:
     return compression_of(file.read(BLOCK))
 
 
-def unpack(file: BinaryIO, compression: str, draft: Draft, shard: str) -> None:
-    """Unpack `file` into `draft`, and check that the result is a sound tar."""
-    stored_bytes = Stamp.of(file.fileno()).size
+def unpack(file: BinaryIO, compression: str, provenance: Provenance, to: Destination) -> ShardFile:
+    """Publish the unpacked copy only if it is a sound tar."""
     file.seek(0)
-    try:
-        with ProgressBar(f"Unpacking {shard}", None, "B") as bar:
-            for chunk in decompress(file, compression, stored_bytes):
-                draft.write(chunk)
-                bar.update(len(chunk))
-    except MalformedError as error:
-        raise ShardError(f"{shard}: {error}. Download or write the shard again.") from error
-    draft.trim()
-    scan(draft.file, f"{shard} (unpacked)")
+    with Draft(to) as draft:
+        try:
+            with ProgressBar(f"Unpacking {to.shard}", None, "B") as bar:
+                for chunk in decompress(file, compression, provenance.stored_bytes):
+                    draft.write(chunk)
+                    bar.update(len(chunk))
+                    safe_point()
+        except MalformedError as error:
+            raise ShardError(f"{to.shard}: {error}. Download or write the shard again.") from error
+        draft.trim()
+        members = scan(draft.file, f"{to.shard} (unpacked)")
+        copy = draft.finish(provenance)
+    copy.members = members
+    return copy

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -18,11 +18,9 @@ from wids.catalog import descriptor, naming
 from wids.catalog.descriptor import Part
 from wids.catalog.entries import UNCOUNTED, ShardEntry, checked_md5sum
 from wids.catalog.lists import split_names
-from wids.catalog.opening import index_opened
 from wids.catalog.place import Place
 from wids.catalog.weights import shares_of
 from wids.errors import DescriptorError
-from wids.index.rules import Rules
 from wids.layout import Component, Layout
 from wids.process import in_threads
 from wids.progress import ProgressBar
@@ -81,15 +79,8 @@ class Catalog:
     def entries(self) -> list[ShardEntry]:
         return [entry for _, entry in self._all()]
 
-    def count_missing(self, store: Store, rules: Rules) -> None:
-        """Index the shards that have no count, in parallel."""
-
-        def count(number: int) -> int:
-            ref = self[number]
-            opened = store.open(ref)
-            with opened.file:
-                return index_opened(opened, ref, rules).count
-
+    def count_missing(self, store: Store, count: Callable[[int], int]) -> None:
+        """Call `count` with the number of each shard that has none, in parallel."""
         missing = np.flatnonzero(self.counts == UNCOUNTED).tolist()
         if missing:
             # More threads than cores only queue for the interpreter, unless they wait on a network.

@@ -5,20 +5,19 @@ import html
 import io
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+import numpy as np
 from humanfriendly import format_size
 from PIL import Image
 
 from wids.codecs.formats import decode_gzip
 from wids.codecs.images import SPECS, ImageDecoder
 from wids.codecs.table import codec_for, ending_of, split_gzip
-from wids.dataset.numbering import Ints
 from wids.errors import WidsError, printable
 from wids.fields import Sample
-
-if TYPE_CHECKING:
-    from wids.dataset.core import Samples
+from wids.index.grouping import Ints
+from wids.reading.assemble import as_samples
+from wids.rows.rows import Rows
 
 Facts = list[tuple[str, str]]
 
@@ -66,7 +65,7 @@ def escape(text: str) -> str:
 
 
 def render(title: str, facts: Facts, samples: Sequence[Sample]) -> str:
-    """A heading, a list of facts, and a card for each raw sample."""
+    """A heading, a list of facts, and a card for each of `stored_samples`."""
     rows = "".join(
         f"<div><dt>{escape(label)}</dt><dd>{escape(_shortened(text))}</dd></div>"
         for label, text in facts
@@ -80,23 +79,30 @@ def render(title: str, facts: Facts, samples: Sequence[Sample]) -> str:
     )
 
 
-def for_notebook(dataset: "Samples", first_indices: Ints, length: int) -> str:
+def for_notebook(rows: Rows) -> str:
     """A dataset or a view with its first samples. Showing one starts no download of a shard."""
-    facts = [("samples", f"{length:,}"), ("shards", f"{len(dataset._catalog):,}")]
-    numbers = dataset._numbering.shards_of(first_indices).tolist()
-    shown = first_indices[[dataset._pool.is_at_hand(number) for number in numbers]]
-    if len(shown) < len(first_indices):
+    whole, first = rows.whole, np.arange(min(len(rows), NOTEBOOK_SAMPLES))
+    facts = [("samples", f"{len(rows):,}"), ("shards", f"{len(whole.catalog):,}")]
+    numbers = whole.numbering.shards_of(rows.in_whole(first)).tolist()
+    shown = first[[whole.is_at_hand(number) for number in numbers]]
+    if len(shown) < len(first):
         facts.append(("not shown", "samples whose shards would have to be downloaded"))
     try:
-        return render(dataset.dataset_name, facts, dataset._raw.__getitems__(shown))
+        return render(whole.catalog.name, facts, stored_samples(rows, shown))
     except WidsError as error:
-        return render(dataset.dataset_name, [*facts, ("error", str(error))], [])
+        return render(whole.catalog.name, [*facts, ("error", str(error))], [])
+
+
+def stored_samples(rows: Rows, indices: Ints) -> list[Sample]:
+    """Samples whose fields are `bytes`."""
+    raw = rows.gather(indices)
+    return as_samples(raw, raw.columns)
 
 
 def _card(sample: Sample) -> str:
     names = [name for name in sample if not name.startswith("__")]
     names.sort(key=lambda name: not _IMAGES.takes(_ending(name)))
-    fields = [_field(name, sample[name].getvalue()) for name in names[:_MAX_FIELDS]]
+    fields = [_field(name, sample[name]) for name in names[:_MAX_FIELDS]]
     if len(names) > _MAX_FIELDS:
         fields.append(f"<small>{len(names) - _MAX_FIELDS:,} more fields</small>")
     return (

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from wids.catalog.catalog import Name, Shards
-from wids.dataset.core import Samples
 from wids.display import html
-from wids.display.summary import as_dataset, summarize
+from wids.display.summary import HasRows, as_rows, summarize_rows
 from wids.errors import printable
 from wids.files import atomic_write
+from wids.rows.keys import index_of
 from wids.writing.publish import output_path
 
 _SIGNATURE = '<!doctype html>\n<meta charset="utf-8">\n<meta name="generator" content="wids">\n'
@@ -22,7 +24,7 @@ _FACTS_LEFT_OUT = ("name", "base", "first shard", "last shard")
 
 
 def preview(
-    shards: Shards | Samples,
+    shards: Shards | HasRows,
     output: Name,
     *,
     count: int = 24,
@@ -42,15 +44,15 @@ def preview(
             f"{printable(str(output))} exists, and is not a preview. Choose another output, or "
             "replace it with --force (overwrite=True)."
         )
-    dataset = as_dataset(shards, options)
-    population, count = range(dataset.total_length), min(count, dataset.total_length)
-    indices = [dataset.index_of(key) for key in ([keys] if isinstance(keys, str) else keys)]
+    rows = as_rows(shards, options)
+    population, count = range(len(rows)), min(count, len(rows))
+    indices = [index_of(rows, key) for key in ([keys] if isinstance(keys, str) else keys)]
     if not indices:
         indices = (
             list(range(count)) if seed is None else random.Random(seed).sample(population, count)
         )
-    samples = dataset._raw.__getitems__(indices)
-    summary = summarize(dataset)
+    samples = html.stored_samples(rows, np.array(indices, np.int64))
+    summary = summarize_rows(rows)
     facts = [fact for fact in summary.facts() if fact[0] not in _FACTS_LEFT_OUT]
     text = (
         f'{_SIGNATURE}<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'

@@ -4,20 +4,24 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from humanfriendly import format_size
+from numpy.typing import NDArray
 
 from wids import urls
 from wids.catalog.catalog import Name, Shards
-from wids.dataset.core import Samples
 from wids.display.html import Facts
 from wids.errors import WidsError, printable
 from wids.index.stored import ShardIndex
 from wids.progress import ProgressBar
+from wids.rows.rows import Rows
+from wids.rows.shards import ShardRows, open_rows
 
-_SHARDS_AT_ONCE = 32
+_MAX_SHARDS = 100
+_NOT_SHOWN = ("transformations", "on_error")
+"""Options of a dataset that change nothing in what is stored."""
 _MAX_FIELDS_SHOWN = 40
 
 
@@ -37,7 +41,7 @@ class Summary:
     samples: int
     shards: int
     total_bytes: int | None
-    """None unless every shard is local or has a `filesize`."""
+    """None for a view, and unless every shard is local or has a `filesize`."""
     first_shard: str
     last_shard: str
     datasets: dict[str, int]
@@ -83,31 +87,43 @@ class Summary:
         )
 
 
-def as_dataset(shards: Shards | Samples, options: Mapping[str, Any]) -> Samples:
-    if not isinstance(shards, Samples):
-        return Samples(shards, **options)
+@runtime_checkable
+class HasRows(Protocol):
+    """A dataset or a view."""
+
+    sample_rows: Rows
+
+
+def as_rows(shards: Shards | HasRows, options: Mapping[str, Any]) -> Rows:
+    if not isinstance(shards, HasRows):
+        return open_rows(shards, **{key: options[key] for key in options if key not in _NOT_SHOWN})
     if options:
         raise TypeError(f"{', '.join(options)} cannot be applied to a dataset that is already open")
-    return shards
+    return shards.sample_rows
 
 
-def summarize(shards: Shards | Samples, *, max_shards: int | None = 100, **options: Any) -> Summary:
-    """Describe a dataset, or what `ShardListDataset(shards, **options)` would open.
+def summarize(
+    shards: Shards | HasRows, *, max_shards: int | None = _MAX_SHARDS, **options: Any
+) -> Summary:
+    """Describe a dataset, a view, or what `ShardListDataset(shards, **options)` would open.
 
     Fields are counted from the indexes of up to `max_shards` shards, evenly spread, and at most
     one is downloaded for that. None counts them in every shard, whatever it takes.
     """
-    dataset = as_dataset(shards, options)
-    catalog, store = dataset._catalog, dataset._pool.store
+    return summarize_rows(as_rows(shards, options), max_shards)
+
+
+def summarize_rows(rows: Rows, max_shards: int | None = _MAX_SHARDS) -> Summary:
+    catalog, store, lengths = rows.whole.catalog, rows.whole.store, rows.layout.lengths
     sizes = [ref.filesize or _size_on_disk(store.local_path(ref.url)) for ref in catalog]
     nested: Counter[str] = Counter()
-    for component in dataset.layout.components:
+    for component in rows.layout.components:
         if len(component.names) > 1:
-            nested[component.names[-1]] += int(catalog.counts[component.shards].sum())
+            nested[component.names[-1]] += int(lengths[component.shards].sum())
 
-    examined = _choose_shards(dataset, max_shards)
+    examined = _choose_shards(rows.whole, max_shards)
     try:
-        fields, error = _count_fields(dataset, examined), ""
+        fields, error = _count_fields(rows, examined), ""
     except WidsError as failure:
         fields, examined, error = [], [], str(failure)
     base: Name = catalog.spec.get("base") or ""
@@ -115,9 +131,9 @@ def summarize(shards: Shards | Samples, *, max_shards: int | None = 100, **optio
         name=catalog.name,
         info=str(catalog.spec.get("info") or ""),
         base=urls.redact(str(base)),
-        samples=dataset.total_length,
+        samples=len(rows),
         shards=len(catalog),
-        total_bytes=sum(sizes) if all(sizes) else None,
+        total_bytes=sum(sizes) if all(sizes) and rows.selected is None else None,
         first_shard=catalog[0].label,
         last_shard=catalog[len(catalog) - 1].label,
         datasets=dict(nested),
@@ -131,33 +147,38 @@ def _size_on_disk(path: str | None) -> int:
     return os.path.getsize(path) if path and os.path.isfile(path) else 0
 
 
-def _choose_shards(dataset: Samples, most: int | None) -> list[int]:
-    total = len(dataset._catalog)
+def _choose_shards(whole: ShardRows, most: int | None) -> list[int]:
+    total = len(whole.catalog)
     if most is None:
         return list(range(total))
     spread = np.linspace(0, total - 1, min(most, total)).round().astype(int).tolist()
-    return [number for number in spread if dataset._pool.is_at_hand(number)] or spread[:1]
+    return [number for number in spread if whole.is_at_hand(number)] or spread[:1]
 
 
-def _count_fields(dataset: Samples, numbers: list[int]) -> list[FieldTotal]:
+def _count_fields(rows: Rows, numbers: list[int]) -> list[FieldTotal]:
     counts: Counter[bytes] = Counter()
     sizes: Counter[bytes] = Counter()
     with ProgressBar("Counting fields", len(numbers), "shard") as bar:
-        for start in range(0, len(numbers), _SHARDS_AT_ONCE):
-            some = numbers[start : start + _SHARDS_AT_ONCE]
-            for shard in dataset._pool.indexed(some).values():
-                _add_fields(shard.index, counts, sizes)
-            bar.update(len(some))
-    codec = dataset._pool.rules.codec
+        for shard in rows.whole.each_shard(numbers):
+            table = shard.index.rows
+            if (selected := rows.selected) is not None:
+                start, stop = selected.searchsorted([shard.first, shard.first + len(table)])
+                table = table[selected[start:stop] - shard.first]
+            _add_fields(shard.index, table, counts, sizes)
+            bar.update()
+    codec, dataset = rows.whole.rules.codec, rows.whole.catalog.name
     return [
-        FieldTotal(codec.decode(name, dataset.dataset_name), counts[name], sizes[name])
-        for name in sorted(counts, key=lambda name: (-counts[name], name))
+        FieldTotal(codec.decode(name, dataset), counts[name], sizes[name])
+        for name in sorted(+counts, key=lambda name: (-counts[name], name))
     ]
 
 
-def _add_fields(index: ShardIndex, counts: Counter[bytes], sizes: Counter[bytes]) -> None:
+def _add_fields(
+    index: ShardIndex, table: NDArray[np.uint32], counts: Counter[bytes], sizes: Counter[bytes]
+) -> None:
+    """`table` has the rows of the index that count."""
     member_bytes = index.spans[:, 1] - index.spans[:, 0]
-    firsts, shape_numbers = index.rows[:, 0], index.rows[:, 1]
+    firsts, shape_numbers = table[:, 0], table[:, 1]
     bounds = np.bincount(shape_numbers).cumsum()[:-1]
     firsts_by_shape = np.split(firsts[shape_numbers.argsort()], bounds)
     for shape, rows in zip(index.shapes(), firsts_by_shape, strict=False):

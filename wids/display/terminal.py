@@ -51,10 +51,11 @@ def write_bytes(data: bytes) -> None:
 
 
 def cache_lines(cache: Cache) -> Iterable[str]:
-    shards, indexes = list(cache.holdings("shards")), list(cache.holdings("indexes"))
+    shards, indexes = list(cache.space.usages("shards")), list(cache.space.usages("indexes"))
     yield f" folder  {printable(cache.directory)}"
-    limit = "a tenth of the disk stays free" if cache.limit is None else format_size(cache.limit)
-    yield f"  limit  {limit}"
-    kept = [held for held in shards if held.kept]
-    for label, holdings in [("shards", shards), ("kept", kept), ("indexes", indexes)]:
-        yield f"{label:>7}  {len(holdings):,} ({format_size(sum(held.size for held in holdings))})"
+    limit = cache.space.limit
+    default = "a tenth of the disk stays free, 50 GB at most"
+    yield f"  limit  {default if limit is None else format_size(limit)}"
+    kept = [usage for usage in shards if usage.kept]
+    for label, usages in [("shards", shards), ("kept", kept), ("indexes", indexes)]:
+        yield f"{label:>7}  {len(usages):,} ({format_size(sum(usage.size for usage in usages))})"

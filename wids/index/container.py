@@ -30,7 +30,7 @@ def unpack(magic: bytes, buffer: Buffer, count: int) -> list[slice]:
     """Verify `buffer` and return where each of its `count` sections lies."""
     offset = _aligned(_PREAMBLE.size + 8 * count)
     if len(buffer) < offset or buffer[:8] != magic:
-        raise DamagedIndexError(f"it is no index: it begins {buffer[:40]!r}")
+        raise DamagedIndexError(f"it is no index: it begins {bytes(buffer[:40])!r}")
     _, version, checksum = _PREAMBLE.unpack_from(buffer)
     if version != VERSION:
         raise DamagedIndexError(f"it has format {version}, and this wids reads format {VERSION}")

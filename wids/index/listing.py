@@ -19,7 +19,7 @@ def pack_listing(members: Members, stamp: str) -> bytes:
 
 def unpack_listing(buffer: Buffer, stamp: str) -> Members:
     made_for, names, spans, flags, ended = (
-        buffer[at] for at in container.unpack(_MAGIC, buffer, 5)
+        bytes(buffer[at]) for at in container.unpack(_MAGIC, buffer, 5)
     )
     if made_for != stamp.encode():
         raise DamagedIndexError("it describes an earlier state of the shard")

@@ -48,10 +48,12 @@ class About(msgspec.Struct, frozen=True, omit_defaults=True):
 class ShardIndex:
     """An index whose checksum holds. No Python object is kept per sample or member."""
 
-    __slots__ = ("_sections", "about", "buffer", "count")
+    __slots__ = ("_sections", "about", "arena_offset", "buffer", "count")
 
-    def __init__(self, buffer: Buffer) -> None:
+    def __init__(self, buffer: Buffer, arena_offset: int = -1) -> None:
         self.buffer = buffer
+        self.arena_offset = arena_offset
+        """Where `buffer` begins in `arena.INDEXES`, if it lies there."""
         self._sections = container.unpack(_MAGIC, buffer, 5)
         try:
             self.about = msgspec.json.decode(buffer[self._sections[_ABOUT]], type=About)
@@ -60,9 +62,14 @@ class ShardIndex:
         self.count: int = (self._sections[_ROWS].stop - self._sections[_ROWS].start) // ROW.size
 
     @property
-    def offsets(self) -> tuple[int, int]:
-        """Where the rows and the records begin in `buffer`."""
-        return self._sections[_ROWS].start, self._sections[_RECORDS].start
+    def offsets(self) -> list[int]:
+        """Where the rows, the records and the checks begin in `buffer`."""
+        return [self._sections[section].start for section in (_ROWS, _RECORDS, _CHECKS)]
+
+    @property
+    def is_published(self) -> bool:
+        """Whether it has checks. If not, it comes from a scan of one state of one file."""
+        return bool(self._sections[_CHECKS].stop > self._sections[_CHECKS].start)
 
     @property
     def rows(self) -> NDArray[np.uint32]:
@@ -84,7 +91,7 @@ class ShardIndex:
     @property
     def shape_table(self) -> bytes:
         """The shapes, unparsed, each followed by a NUL."""
-        return self.buffer[self._sections[_SHAPES]]
+        return bytes(self.buffer[self._sections[_SHAPES]])
 
     @property
     def checks(self) -> NDArray[np.uint64]:
@@ -93,6 +100,14 @@ class ShardIndex:
 
     def shapes(self) -> Iterator[Shape]:
         return map(parse_shape, self.shape_table.split(b"\0")[:-1])
+
+    def has_sparse_members(self) -> bool:
+        marks = (b"\0" + self.shape_table).replace(b"/", b"\0")
+        return b"\0" + _SPARSE_MARK in marks
+
+    def first_span(self) -> list[int]:
+        span: list[int] = self._records[:SPAN_BYTES].view("<i8").tolist()
+        return span
 
     def last_sample_lacks_fields(self) -> bool:
         """Whether it has fewer members than the sample before it, as after a cut."""
@@ -133,7 +148,7 @@ class ShardIndex:
         return self._array(_RECORDS, "u1")
 
     def _body(self) -> list[bytes]:
-        return [self.buffer[section] for section in self._sections[_ROWS:_CHECKS]]
+        return [bytes(self.buffer[section]) for section in self._sections[_ROWS:_CHECKS]]
 
     def _starts(self) -> Ints:
         return self.rows[:, 2].astype(np.int64)
@@ -159,8 +174,13 @@ def check_start(member_start: int) -> int:
     return max(0, member_start - BLOCK)
 
 
+def member_check(data: Buffer, start: int, end: int, with_data: bool) -> int:
+    """Hash the header before a member, and its data if asked."""
+    return xxh3_64_intdigest(memoryview(data)[check_start(start) : end if with_data else start])
+
+
 def member_checks(data: Buffer | OffsetReader, spans: Ints, with_data: bool) -> list[int]:
-    """Hash each member's header, and its data if asked. No Python call is made for each."""
+    """`member_check` for many members, without a Python call for each."""
     starts, ends = spans.T
     firsts, lasts = (starts - BLOCK).clip(0), ends if with_data else starts
     if isinstance(data, OffsetReader):

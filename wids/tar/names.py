@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from wids.errors import ShardError
 
@@ -47,25 +49,36 @@ class NameCodec(NamedTuple):
 
 
 class NameTable:
-    """Finds names among millions, in eight bytes a name. Valid in this process and its forks.
+    """Finds names among millions, in eight bytes a name. It is the same in every process.
 
     Each word holds a name's position in its low bits and part of its hash in the rest.
     """
 
-    def __init__(self, batches: Iterable[list[str]], count: int) -> None:
-        self._position_mask = (1 << count.bit_length()) - 1
-        self._words = np.empty(count, np.int64)
+    def __init__(self, words: NDArray[np.int64]) -> None:
+        self.words = words
+        self._position_mask = (1 << len(words).bit_length()) - 1
+
+    @classmethod
+    def of(cls, batches: Iterable[list[str]], count: int) -> "NameTable":
+        table = cls(np.empty(count, "<i8"))
         start = 0
         for names in batches:
             stop = start + len(names)
-            hashes = np.fromiter(map(hash, names), np.int64, len(names))
-            self._words[start:stop] = hashes & ~self._position_mask | np.arange(start, stop)
+            raw = _as_bytes("\0".join(names)).split(b"\0")
+            hashes = np.fromiter(map(xxh3_64_intdigest, raw), np.uint64, len(names)) >> 1
+            table.words[start:stop] = hashes.view(np.int64) & ~table._position_mask
+            table.words[start:stop] |= np.arange(start, stop)
             start = stop
-        self._words.sort()
+        table.words.sort()
+        return table
 
     def candidates(self, name: str) -> list[int]:
         """Ascending positions that may hold `name`. Hashes collide, so the caller compares."""
-        lowest = hash(name) & ~self._position_mask
-        start = self._words.searchsorted(lowest)
-        stop = self._words.searchsorted(lowest | self._position_mask, "right")
-        return [word & self._position_mask for word in self._words[start:stop].tolist()]
+        lowest = xxh3_64_intdigest(_as_bytes(name)) >> 1 & ~self._position_mask
+        start = self.words.searchsorted(lowest)
+        stop = self.words.searchsorted(lowest | self._position_mask, "right")
+        return [word & self._position_mask for word in self.words[start:stop].tolist()]
+
+
+def _as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")

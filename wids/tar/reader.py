@@ -12,7 +12,7 @@ from typing import BinaryIO, SupportsIndex
 import numpy as np
 
 from wids.errors import KeyLookupError
-from wids.files import Buffer, map_file
+from wids.files import map_file
 from wids.tar.entry import expand_sparse
 from wids.tar.members import SPARSE, SYMLINK, terminators
 from wids.tar.names import NameCodec, NameTable
@@ -40,7 +40,7 @@ class MMIndexedTar:
                 file = stack.enter_context(open_shard(self._label))
             else:
                 self._label = str(getattr(file, "name", "the stream"))
-            self._data: Buffer | None
+            self._data: mmap.mmap | bytes | None
             # A GzipFile has a descriptor too, but of other bytes than it reads.
             if isinstance(getattr(file, "raw", file), io.FileIO) and file.seekable():
                 file.flush()
@@ -109,7 +109,7 @@ class MMIndexedTar:
 
     @cached_property
     def _table(self) -> NameTable:
-        return NameTable([self.names()], len(self))
+        return NameTable.of([self.names()], len(self))
 
     def _find(self, name: str) -> list[int]:
         return [at for at in self._table.candidates(name) if self._name(at) == name]
@@ -124,7 +124,7 @@ class MMIndexedTar:
             raise IndexError(f"{self._label} has {count} members, so {position} is out of range")
         return position % count
 
-    def _open_data(self) -> Buffer:
+    def _open_data(self) -> mmap.mmap | bytes:
         if self._data is None:
             raise ValueError(f"{self._label} is closed")
         return self._data

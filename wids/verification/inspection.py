@@ -13,13 +13,10 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from wids import urls
+from wids.cache.indexes import scanned_index, seems_cut
+from wids.cache.published import fetch_published
 from wids.cache.store import Store
-from wids.catalog.opening import index_opened, rules_for, seems_cut
 from wids.codecs import decoder
-from wids.dataset import recovery
-from wids.dataset.plans import Planner
-from wids.dataset.ranges import fetch_published
-from wids.dataset.shard import Shard
 from wids.errors import DownloadError, DuplicateMemberError, ShardError
 from wids.fields import FieldError, normal
 from wids.files import Buffer, map_file
@@ -27,7 +24,10 @@ from wids.index.container import DamagedIndexError
 from wids.index.grouping import Samples, find_key_ends, group
 from wids.index.rules import Rules
 from wids.index.stored import About, ShardIndex, pack_index
+from wids.reading.decode import FieldCodecs
+from wids.reading.recovery import describe
 from wids.ref import ShardRef
+from wids.tar.entry import expand_sparse
 from wids.tar.members import Members
 from wids.tar.scan import scan
 from wids.verification.findings import MAX_EXAMPLES, Findings
@@ -53,15 +53,15 @@ class Inspection:
 def inspect(ref: ShardRef, *, store: Store, rules: Rules, md5: bool, decode: bool) -> Inspection:
     result = Inspection()
     findings = result.findings
-    rules = rules_for(ref, rules)
-    opened = store.open(unclaimed(ref))
-    with opened.file as file:
+    rules = ref.rules(rules)
+    shard = store.open(unclaimed(ref))
+    with shard.file as file:
         data = map_file(file)
         if not (md5 or decode) and data and hasattr(mmap, "MADV_RANDOM"):
             # Or the kernel would read the data around each header that is touched.
             cast(mmap.mmap, data).madvise(mmap.MADV_RANDOM)
-        md5sum = stored_md5(opened, data) if md5 and ref.md5sum else None
-        _compare(findings, ref, "filesize", opened.stored_bytes)
+        md5sum = stored_md5(shard, data) if md5 and ref.md5sum else None
+        _compare(findings, ref, "filesize", shard.provenance.stored_bytes)
         _compare(findings, ref, "md5sum", md5sum)
         try:
             members = rules.renamed(scan(file, ref.label), ref.label)
@@ -87,7 +87,7 @@ def inspect(ref: ShardRef, *, store: Store, rules: Rules, md5: bool, decode: boo
     if rules.key_dot == "first":
         _check_dots(findings, ref, samples, keys)
     if decode:
-        findings.add("undecodable", list(_decoding_errors(ref, index, data, rules)))
+        findings.add("undecodable", list(_decoding_errors(ref, samples, data, rules)))
     return result
 
 
@@ -96,12 +96,14 @@ def keys_hashing_to(
 ) -> list[str]:
     """Look up the keys behind some of an inspection's hashes."""
     ref = unclaimed(ref)
-    if rules_for(ref, rules).duplicates == "error":
+    if ref.rules(rules).duplicates == "error":
         rules = replace(rules, duplicates="split")
-    opened = store.open(ref)
-    with opened.file:
-        ref = replace(ref, filesize=opened.stored_bytes)  # a cut has been reported already
-        keys = index_opened(opened, ref, rules).keys.split(b"\0")[:-1]
+    shard = store.open(ref)
+    with shard.file:
+        ref = replace(
+            ref, filesize=shard.provenance.stored_bytes
+        )  # a cut has been reported already
+        keys = scanned_index(store.cache, shard, ref, rules).keys.split(b"\0")[:-1]
     return [_text(keys[row]) for row in np.flatnonzero(np.isin(_hashes(keys), wanted))]
 
 
@@ -143,7 +145,7 @@ def _check_published(
     md5: bool,
 ) -> None:
     try:
-        published = fetch_published(ref, rules, store)
+        published = fetch_published(store, ref, rules)
     except DamagedIndexError as error:
         findings.add("wrong-index", [str(error).removesuffix(ref.REPAIR).strip()])
     except DownloadError as error:
@@ -218,12 +220,19 @@ def _check_dots(findings: Findings, ref: ShardRef, samples: Samples, keys: list[
         _add_names(findings, "dotted-key", ref, names)
 
 
-def _decoding_errors(ref: ShardRef, index: ShardIndex, data: Buffer, rules: Rules) -> Iterator[str]:
-    planner = Planner(None, decoder.decode("PIL"), rules.codec)
-    shard = Shard(ref, 0, index, planner, data, None)
-    for row in range(index.count):
-        try:
-            shard.read(row)
-        except FieldError as error:
-            # The index that readers see depends on other shards, whose counts may be unknown.
-            yield str(recovery.in_context(error, shard, row)).replace(f" (index {row}):", ":", 1)
+def _decoding_errors(ref: ShardRef, samples: Samples, data: Buffer, rules: Rules) -> Iterator[str]:
+    codecs, spans = FieldCodecs(decoder.decode("PIL")), samples.spans.tolist()
+    shapes = [
+        [(rules.codec.decode(name, ref.label), is_sparse) for name, is_sparse in shape]
+        for shape in samples.shapes
+    ]
+    keys = rules.codec.decode_all(samples.keys, ref.label)
+    rows = keys, samples.first_members.tolist(), samples.shape_numbers.tolist()
+    for key, first, shape in zip(*rows, strict=True):
+        for member, (name, is_sparse) in enumerate(shapes[shape], first):
+            stored = bytes(data[slice(*spans[member])])
+            try:
+                codecs[name](expand_sparse(stored) if is_sparse else stored)
+            except Exception as error:
+                yield f"{ref.label}, key {key!r}: {describe(FieldError.decoding(name, error))}"
+                break

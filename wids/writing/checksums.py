@@ -1,15 +1,15 @@
 """What a descriptor says of one shard: found by reading it once, and remembered in the cache."""
 
 import json
-import os
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from wids import urls
-from wids.cache.store import Opened, Store
-from wids.catalog.opening import map_opened, rules_for
-from wids.errors import ShardError
+from wids.cache.indexes import scanned_index
+from wids.cache.shard_file import ShardFile
+from wids.cache.store import Store
+from wids.errors import ShardChangedError
 from wids.files import Buffer, Stamp, map_file, md5_of
 from wids.index import container
 from wids.index.container import DamagedIndexError
@@ -33,20 +33,20 @@ class Survey(NamedTuple):
 def survey(ref: ShardRef, *, store: Store, rules: Rules, md5: bool) -> Survey:
     """Describe a shard as it is now. One that is unchanged since last time is not read again."""
     size, ref = ref.filesize, unclaimed(ref)
-    # Not the shard's own folder in the cache: that goes when a download is evicted.
-    folder = store.cache.index_folder(
-        f"survey {store.local_path(ref.url) or ref.url} {rules_for(ref, rules).recorded()} {md5}"
+    # Not the shard's own entry in the cache: that goes when a download is evicted.
+    entry = store.cache.index_entry(
+        f"survey {store.local_path(ref.url) or ref.url} {ref.rules(rules).recorded()} {md5}"
     )
     state = _state_of(ref, store)
     with suppress(DamagedIndexError):
-        stored = folder.load(_FILE_NAME)
+        stored = entry.read(_FILE_NAME)
         made_for, facts, index = (stored[at] for at in container.unpack(_MAGIC, stored, 3))
         if made_for == state:
             return Survey._make([*json.loads(facts), index])
     found = _read(ref, size, store, rules, md5)
     if state is not None:
         sections = [state, json.dumps(found[:3]).encode(), found.published_index]
-        folder.save(_FILE_NAME, container.pack(_MAGIC, sections))
+        store.cache.save(entry, _FILE_NAME, container.pack(_MAGIC, sections))
     return found
 
 
@@ -55,38 +55,37 @@ def unclaimed(ref: ShardRef) -> ShardRef:
     return replace(ref, nsamples=None, filesize=None, md5sum="")
 
 
-def stored_md5(opened: Opened, data: Buffer) -> str:
+def stored_md5(shard: ShardFile, data: Buffer) -> str:
     """The checksum of the shard where it is stored, given a map of the open, plain tar."""
-    if not _is_unpacked(opened, data):
+    if not _is_unpacked(shard):
         return md5_of(data)
-    if opened.lease.path is None:
-        return opened.md5sum
-    with open_shard(opened.lease.path) as file:
+    if shard.original is None:
+        return shard.provenance.md5sum
+    with open_shard(shard.original.path or "") as file:
         return md5_of(map_file(file))
 
 
 def _read(ref: ShardRef, size: int | None, store: Store, rules: Rules, md5: bool) -> Survey:
-    opened = store.open(ref)
-    if size == opened.stored_bytes:
+    shard = store.open(ref)
+    if size == shard.provenance.stored_bytes:
         ref = replace(ref, filesize=size)  # it vouches for a shard with no end marker
-    # Mapping closes the file.
-    with open(os.dup(opened.file.fileno()), "rb", buffering=0) as file:
-        data, index = map_opened(opened, ref, rules)
-        md5sum = stored_md5(opened, data) if md5 else ""
+    with shard.file as file:
+        index, data = scanned_index(store.cache, shard, ref, rules), map_file(file)
+        if len(data) != index.about.shard_bytes:
+            raise ShardChangedError.of(ref.label)
+        md5sum = stored_md5(shard, data) if md5 else ""
         published = b""
-        if not _is_unpacked(opened, data):
+        if not _is_unpacked(shard):
             # A map is faster, unless it would bring in far more around each header than is used.
             by_reads = not md5 and len(data) > _FAR_APART_BYTES * len(index.spans)
             published = index.published(OffsetReader(file) if by_reads else data, md5sum)
-    if opened.lease.is_outdated():
-        raise ShardError(f"{ref.label} changed while it was being read. Wait until it is written.")
-    return Survey(index.count, opened.stored_bytes, md5sum, published)
+    if shard.has_changed():
+        raise ShardChangedError.of(ref.label)
+    return Survey(index.count, shard.provenance.stored_bytes, md5sum, published)
 
 
-def _is_unpacked(opened: Opened, data: Buffer) -> bool:
-    if opened.lease.path is not None:
-        return opened.lease.folder is not None
-    return opened.stored_bytes != len(data)
+def _is_unpacked(shard: ShardFile) -> bool:
+    return shard.original is not None or shard.provenance.stored_bytes != shard.stamp.size
 
 
 def _state_of(ref: ShardRef, store: Store) -> bytes | None:

@@ -13,7 +13,6 @@ from wids.cache.store import Store
 from wids.catalog import descriptor
 from wids.catalog.catalog import Catalog, Name, Shards
 from wids.catalog.entries import ShardEntry
-from wids.catalog.opening import rules_for
 from wids.catalog.weights import shares_of
 from wids.errors import DescriptorError
 from wids.index.rules import CHOICES, Rules
@@ -108,7 +107,7 @@ def read_earlier(publisher: Publisher, overwrite: bool) -> dict[str, Any]:
 
 def _common_grouping(catalog: Catalog, asked: Rules) -> dict[str, str]:
     first, *others = (
-        rules_for(ShardRef("", grouping=part.grouping), asked).recorded() for part in catalog.parts
+        ShardRef("", grouping=part.grouping).rules(asked).recorded() for part in catalog.parts
     )
     if any(other != first for other in others):
         raise DescriptorError(

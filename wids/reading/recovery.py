@@ -1,30 +1,19 @@
 """What happens when a sample cannot be read: `on_error`."""
 
 import logging
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
-
-from wids.dataset.shard import Shard
 from wids.errors import SampleError, printable
 from wids.fields import FieldError
+from wids.rows.rows import Identity
+from wids.rows.shards import MAX_SUBSTITUTES
 from wids.transforms import Transform
 
 OnError = str | Callable[[SampleError], Any]
 
 logger = logging.getLogger("wids")
-
-MAX_REPLACEMENTS = 32
-_NEAR_REPLACEMENTS = 4
-
-selection: ContextVar[NDArray[np.int64] | None] = ContextVar("selection", default=None)
-"""The indices of the view being read, ascending. A split must not borrow from another split."""
 
 
 def transform_error(transform: Transform, cause: Exception | None) -> SampleError:
@@ -38,12 +27,15 @@ def transform_error(transform: Transform, cause: Exception | None) -> SampleErro
     return error
 
 
-def in_context(error: SampleError, shard: Shard, index: int) -> SampleError:
+def describe(error: SampleError) -> str:
+    return printable(str(error)[:2000]).rstrip(".") + "."
+
+
+def in_context(error: SampleError, sample: Identity) -> SampleError:
     """The error that users see: what failed, and in which sample."""
-    key = shard.key(index)
-    what = printable(str(error)[:2000]).rstrip(".")
-    placed = SampleError(f"{shard.ref.label}, key {key!r} (index {index}): {what}.")
-    placed.index, placed.shard, placed.key, placed.field = index, shard.ref.url, key, error.field
+    index, key, _, shard = sample
+    placed = SampleError(f"{shard.label}, key {key!r} (index {index}): {describe(error)}")
+    placed.index, placed.shard, placed.key, placed.field = index, shard.url, key, error.field
     placed.__cause__ = error.__cause__
     placed.__suppress_context__ = True
     return placed
@@ -63,11 +55,11 @@ def ask_handler(handler: Callable[[SampleError], Any], error: SampleError) -> An
 
 
 def replace(
-    error: SampleError, shard: Shard, total: int, read: Callable[[int], Any], counts: Counter[str]
+    error: SampleError, substitutes: Iterable[int], read: Callable[[int], Any], counts: Counter[str]
 ) -> Any:
-    """Read another sample in the failed one's place: the same one in every run and process."""
+    """Read another sample in the failed one's place."""
     failure = error
-    for index in _substitutes(error.index or 0, shard, total):
+    for index in substitutes:
         try:
             sample = read(index)
         except SampleError as another:
@@ -77,17 +69,5 @@ def replace(
         logger.warning("%s Sample %d takes its place.", error, index)
         return sample
     raise SampleError(
-        f"{error} No replacement could be read in {MAX_REPLACEMENTS} tries. The last: {failure}"
+        f"{error} No replacement could be read in {MAX_SUBSTITUTES} tries. The last: {failure}"
     ) from error
-
-
-def _substitutes(failed: int, shard: Shard, total: int) -> Iterator[int]:
-    """First from the same shard, which is at hand, then from anywhere."""
-    allowed = range(total) if (selected := selection.get()) is None else selected
-    near = bisect_left(allowed, shard.first), bisect_left(allowed, shard.first + shard.index.count)
-    for attempt in range(MAX_REPLACEMENTS):
-        low, high = near if attempt < _NEAR_REPLACEMENTS else (0, len(allowed))
-        if high - low > 1:
-            # Step over the failed sample's own place.
-            step = 1 + xxh3_64_intdigest(b"%d" % failed, attempt) % (high - low - 1)
-            yield int(allowed[low + (bisect_left(allowed, failed) - low + step) % (high - low)])

@@ -2,13 +2,14 @@
 
 import operator
 from array import array as Array
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import SupportsIndex
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from wids.index.grouping import Ints
+
 Indices = Iterable[SupportsIndex]
 
 
@@ -62,6 +63,9 @@ class Numbering:
         is_even = (counts[:-1] == counts[0]).all() and counts[-1] <= counts[0]
         self.even_count = int(counts[0]) if is_even else 0
         """Writers fill all shards but the last alike. Then a division can replace the search."""
+
+    def shard_of(self, index: int) -> int:
+        return index // self.even_count if self.even_count else bisect_right(self.starts, index) - 1
 
     def shards_of(self, indices: Ints) -> Ints:
         if self.even_count:

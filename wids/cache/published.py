@@ -1,0 +1,95 @@
+"""The indexes that descriptors name: fetched once, checked, and kept in the cache."""
+
+import re
+from typing import Literal
+
+from wids import limits, urls
+from wids.cache.entry import CacheEntry
+from wids.cache.indexes import load_or_make
+from wids.cache.store import Store
+from wids.errors import DownloadError
+from wids.files import open_regular
+from wids.index.container import DamagedIndexError
+from wids.index.rules import Rules
+from wids.index.stored import ShardIndex
+from wids.ref import ShardRef
+
+Fetch = Literal["patiently", "quickly", "no"]
+
+_FILE_NAME = "v1-published.idx"
+_NAMED_BY_CONTENT = re.compile(r".*\.[0-9a-f]{16}\.idx")
+
+
+class UnansweredError(DownloadError):
+    """The origin of an index gave no answer, and nobody wanted to wait for one."""
+
+
+def published_index(
+    store: Store, ref: ShardRef, rules: Rules, *, fetch: Fetch = "patiently"
+) -> ShardIndex:
+    """Raises a `WidsError` if it is missing, damaged, or not of this shard and grouping.
+
+    A shard that is already here can do without it, so `fetch` can say not to wait for its origin.
+    """
+    return load_or_make(
+        store.cache,
+        _entry(store, ref),
+        _FILE_NAME,
+        lambda loaded: _checked(ShardIndex(*loaded), ref, rules),
+        lambda _: fetch_published(store, ref, rules, fetch=fetch),
+        f"fetch the index of {ref.label}",
+    )
+
+
+def fetch_published(
+    store: Store, ref: ShardRef, rules: Rules, *, fetch: Fetch = "patiently"
+) -> bytes:
+    """Read the index from where it is published, and check it."""
+    label = urls.redact(ref.index)
+    if (path := store.local_path(ref.index)) is not None:
+        try:
+            with open_regular(path) as file:
+                data: bytes | None = file.read()
+        except OSError as error:
+            raise DownloadError(f"{label} cannot be read: {error.strerror}.") from error
+    else:
+        ask = store.remote.ask if fetch == "patiently" else store.remote.ask_if_reachable
+        data = (
+            None
+            if fetch == "no"
+            else ask(ref.index, lambda origin: origin.read(limits.MAX_INDEX_BYTES))
+        )
+    if data is None:
+        raise UnansweredError(f"{label} cannot be reached.")
+    try:
+        _checked(ShardIndex(data), ref, rules).check_foreign()
+    except DamagedIndexError as error:
+        raise DamagedIndexError(
+            f"{label} cannot serve {ref.label}: {error}. {ref.REPAIR}"
+        ) from None
+    return data
+
+
+def forget_published(store: Store, ref: ShardRef) -> None:
+    _entry(store, ref).delete()
+
+
+def _entry(store: Store, ref: ShardRef) -> CacheEntry:
+    # A name that holds the content's hash means the same under every signature.
+    bare = urls.without_query(ref.index)
+    return store.cache.index_entry(
+        f"published {bare if _NAMED_BY_CONTENT.fullmatch(bare) else ref.index}"
+    )
+
+
+def _checked(index: ShardIndex, ref: ShardRef, rules: Rules) -> ShardIndex:
+    about = index.about
+    for what, found, wanted in [
+        ("nsamples", index.count, ref.nsamples),
+        ("filesize", about.shard_bytes, ref.filesize),
+        ("md5sum", about.md5sum, (ref.md5sum or None) if about.md5sum else None),
+        ("grouping", about.grouping, ref.rules(rules).recorded()),
+    ]:
+        if wanted not in (None, found):
+            raise DamagedIndexError(f"its {what} is {found}, where {wanted} is expected")
+    return index

@@ -1,0 +1,370 @@
+"""`ShardListDataset` and its views. Importing this imports torch, if it is installed."""
+
+import copy
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, SupportsIndex, TypeVar
+
+from wids.cache.store import LocalName
+from wids.catalog.catalog import Name, Shards
+from wids.codecs.decoder import decode
+from wids.errors import WidsError
+from wids.fields import FieldNames, parse_fields
+from wids.forking import lazy_property
+from wids.index.grouping import Ints
+from wids.index.rules import Rename
+from wids.layout import Layout
+from wids.pytorch import Dataset
+from wids.reading.assemble import collate_samples
+from wids.reading.reader import Reader
+from wids.reading.recovery import OnError
+from wids.reading.stats import Stats
+from wids.rows.keys import index_of
+from wids.rows.numbering import Indices, as_index, as_indices
+from wids.rows.rows import Rows
+from wids.rows.selection import Selection
+from wids.rows.shards import open_rows
+from wids.transforms import Transform
+
+T_co = TypeVar("T_co", covariant=True)
+Self = TypeVar("Self", bound="ShardListDataset[Any]")
+Transformations = str | Transform | Iterable[str | Transform] | None
+
+logger = logging.getLogger("wids")
+
+
+class ShardListDataset(Dataset[T_co]):
+    """Random access to the samples of WebDataset tar shards. docs/api.md explains each option.
+
+    With counts given, construction opens no shard. Safe from threads, after fork, and to pickle.
+    """
+
+    def __init__(
+        self,
+        shards: Shards,
+        *,
+        transformations: Transformations = "PIL",
+        fields: FieldNames | None = None,
+        on_error: OnError = "raise",
+        duplicates: str = "error",
+        key_dot: str = "first",
+        rename: Rename | None = None,
+        encoding: str = "utf-8",
+        errors: str = "surrogateescape",
+        cache_dir: Name | None = None,
+        cache_size: float | str | None = None,
+        keep: bool = False,
+        localname: LocalName | None = None,
+        lru_size: int | None = None,
+        remote: str = "auto",
+        io: str = "auto",
+        check: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
+        base: Name | None = None,
+        dataset_name: str | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not callable(on_error) and on_error not in ("raise", "replace"):
+            raise ValueError(f'on_error must be "raise", "replace" or a function, not {on_error!r}')
+        self.transformations = _as_transforms(transformations)
+        rows = open_rows(
+            shards,
+            fields=fields,
+            duplicates=duplicates,
+            key_dot=key_dot,
+            rename=rename,
+            encoding=encoding,
+            errors=errors,
+            cache_dir=cache_dir,
+            cache_size=cache_size,
+            keep=keep,
+            localname=localname,
+            lru_size=lru_size,
+            remote=remote,
+            io=io,
+            check=check,
+            storage_options=storage_options,
+            base=base,
+            dataset_name=dataset_name,
+            options=options,
+        )
+        self._read_from(rows, on_error)
+
+    def _read_from(self, rows: Rows, on_error: OnError) -> None:
+        self.sample_rows = rows
+        self.total_length = len(rows)
+        self.dataset_name = rows.whole.catalog.name
+        self.cache_dir = rows.whole.store.cache.directory
+        self._on_error = on_error
+        self._substitutes: Callable[[int], Iterator[int]] = rows.substitutes
+        self._renew_reader()
+
+    def __len__(self) -> int:
+        return self.total_length
+
+    def __getitem__(self, index: SupportsIndex | str) -> Any:
+        """The sample at an index, which may be negative, or the one sample with a key."""
+        if type(index) is not int or not 0 <= index < self.total_length:
+            if isinstance(index, str):
+                return self._by_key(index, self._current_reader().sample)
+            index = as_index(index, self.total_length)
+        reader = self._reader
+        if reader.transforms != self.transformations:
+            reader = self._renew_reader()
+        return reader.sample(index)
+
+    def __getitems__(self, indices: Indices) -> list[Any]:
+        """A list of samples. The disk or the network works on all of them at once."""
+        if not hasattr(indices, "shape"):
+            indices = list(indices)
+            if indices and isinstance(indices[0], str):
+                return [self[key] for key in indices]
+        if self._reads_plainly():
+            return self._current_reader().samples(as_indices(indices, self.total_length))
+        return self._one_by_one(as_indices(indices, len(self)))
+
+    def batch(self, indices: Indices) -> Any:
+        """These samples as a dict of columns, or a tuple of them if samples are tuples.
+
+        Numbers become a NumPy array, and arrays and tensors are stacked. Raw values are a list of
+        `bytes`. All else is a list, with None where a sample lacks the field. Unless a transform
+        of your own needs them, no sample is ever built, which makes this the fastest way to read.
+        """
+        positions = as_indices(indices, len(self))
+        if self._reads_plainly() and type(self).__getitems__ is ShardListDataset.__getitems__:
+            return self._current_reader().batch(positions)
+        samples = self.__getitems__(positions.tolist())
+        return collate_samples(samples, partial(self._names_for, positions))
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._reads_plainly():
+            return self._current_reader().in_order()
+        return (self[index] for index in range(len(self)))
+
+    def __contains__(self, key: object) -> bool:
+        """Whether a sample has this key. It reads indexes, and no sample."""
+        return isinstance(key, str) and bool(self.sample_rows.find(key))
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} {self.dataset_name!r}: "
+            f"{self.total_length} samples in {len(self.sample_rows.whole.catalog)} shards>"
+        )
+
+    def _repr_html_(self) -> str:
+        from wids.display.html import for_notebook
+
+        return for_notebook(self.sample_rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_reader": self._current_reader()}
+
+    def __copy__(self: Self) -> Self:
+        """A copy has its own transforms."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other.transformations = _as_transforms(self.transformations)
+        return other
+
+    def index_of(self, key: str) -> int:
+        """The index of the one sample with this key. The first call reads every shard's index."""
+        return index_of(self.sample_rows, key)
+
+    def column(self, field: str, indices: Indices | None = None) -> list[Any]:
+        """One field, or "__key__", of many samples: decoded, and with nothing else read.
+
+        Other transforms do not apply. Nor does `on_error`, so that values always line up.
+        """
+        wanted = parse_fields(field)
+        if len(wanted) != 1:
+            raise ValueError(f"column takes one field, not {field!r}. Call it once for each.")
+        everything = range(self.total_length)
+        positions = as_indices(everything if indices is None else indices, self.total_length)
+        if wanted[0] == ("__key__",):
+            return self.sample_rows.keys(positions)
+        return self._current_reader().column(wanted[0], positions)
+
+    def having(self, fields: FieldNames) -> list[int]:
+        """The indices of samples with all these fields, as in "jpg;png cls". Reads no sample."""
+        found: list[int] = self.sample_rows.having(parse_fields(fields)).tolist()
+        return found
+
+    def select(self, indices: Indices) -> "View":
+        """A view of these samples, in this order, that samplers still see shard by shard."""
+        return View(self, as_indices(indices, len(self)))
+
+    def prefetch(self, indices: Indices) -> None:
+        """Say what will be read soon, so that remote shards are fetched meanwhile. Never raises."""
+        try:
+            if self.layout.remote:
+                self.sample_rows.prefetch(as_indices(indices, self.total_length))
+        except Exception as error:
+            logger.warning("prefetch did nothing: %s", error)
+
+    def add_transform(self: Self, transform: str | Transform) -> Self:
+        """Append a transform, and return this dataset."""
+        self.transformations = _as_transforms(self.transformations) + _as_transforms(transform)
+        return self
+
+    def get_shard(self, index: SupportsIndex) -> tuple["View", int, dict[str, Any]]:
+        """The shard that holds a sample, as raw samples; the sample's place in it; its entry."""
+        whole, position = self.sample_rows.whole, as_index(index, self.total_length)
+        number = whole.numbering.shard_of(position)
+        start, stop = whole.numbering.starts[number : number + 2]
+        raw = object.__new__(ShardListDataset)
+        raw.transformations = []
+        raw._read_from(whole, "raise")
+        return raw.select(range(start, stop)), position - start, whole.catalog.entry(number)
+
+    def get_stats(self) -> Stats:
+        """What this process has read, opened and downloaded. A view shares its dataset's."""
+        whole = self.sample_rows.whole
+        return Stats.of(whole.accesses, whole.opened, whole.store.counts)
+
+    def close(self) -> None:
+        """Let go of all open shards. A later read opens them again."""
+        self.sample_rows.whole.close()
+
+    @lazy_property
+    def shards(self) -> list[dict[str, Any]]:
+        """Each shard's entry, with its URL resolved."""
+        return self.sample_rows.whole.catalog.entries()
+
+    @lazy_property
+    def spec(self) -> dict[str, Any]:
+        """The descriptor, with the shards of nested datasets joined into its "shardlist"."""
+        return self.sample_rows.whole.catalog.spec | {"shardlist": self.shards}
+
+    @lazy_property
+    def lengths(self) -> list[int]:
+        """How many of these samples each shard holds."""
+        lengths: list[int] = self.layout.lengths.tolist()
+        return lengths
+
+    @lazy_property
+    def cum_lengths(self) -> Ints:
+        return self.layout.lengths.cumsum()
+
+    @lazy_property
+    def layout(self) -> Layout:
+        return self.sample_rows.layout
+
+    def _reads_plainly(self) -> bool:
+        """False if a subclass's `__getitem__` must see each sample."""
+        return type(self).__getitem__ is ShardListDataset.__getitem__
+
+    def _one_by_one(self, indices: Ints) -> list[Any]:
+        # A subclass with another length has its own numbering, so we cannot fetch ahead for it.
+        if len(self) == self.total_length:
+            with suppress(WidsError):  # the subclass meets it again, and may want to handle it
+                self.sample_rows.advise(indices)
+        return [self[index] for index in indices.tolist()]
+
+    def _names_for(self, indices: Ints) -> list[str]:
+        if len(self) == self.total_length:
+            return self.sample_rows.keys(indices)
+        return [f"at index {index}" for index in indices.tolist()]
+
+    def _by_key(self, key: str, read: Callable[[int], Any]) -> Any:
+        """If a shard changes between the look-up and the read, the key may have moved."""
+        whole = self.sample_rows.whole
+        while True:
+            index, changes = self.index_of(key), whole.changes
+            sample = read(index)
+            if whole.changes == changes or self.index_of(key) == index:
+                return sample
+
+    def _current_reader(self) -> Reader:
+        # `transformations` is a public list, which programs change in place.
+        reader = self._reader
+        return reader if reader.transforms == self.transformations else self._renew_reader()
+
+    def _renew_reader(self) -> Reader:
+        transforms = _as_transforms(self.transformations)
+        if transforms != self.transformations:
+            self.transformations = transforms
+        self._reader: Reader = Reader(
+            self.sample_rows, transforms, self._on_error, self._substitutes
+        )
+        return self._reader
+
+
+class View(ShardListDataset[Any]):
+    """`view[i]` is `view.dataset[view.indices[i]]`, so `__index__` stays the dataset's own.
+
+    It follows its dataset's transforms until it is given some of its own.
+    """
+
+    def __init__(self, dataset: ShardListDataset[Any], indices: Ints) -> None:
+        self.dataset, self.indices = dataset, indices
+        self._own_transforms: list[Transform] | None = None
+        self._is_plain = dataset._reads_plainly()
+        self._read_from(Selection(dataset.sample_rows.whole, indices), dataset._on_error)
+
+    @property
+    def transformations(self) -> list[Transform]:
+        own = self._own_transforms
+        return self.dataset.transformations if own is None else own
+
+    @transformations.setter
+    def transformations(self, transforms: Transformations) -> None:
+        self._own_transforms = _as_transforms(transforms)
+
+    def __getitem__(self, index: SupportsIndex | str) -> Any:
+        if self._is_plain:
+            return super().__getitem__(index)
+        if isinstance(index, str):
+            return self._by_key(index, self.__getitem__)
+        return self._subclass()[self.indices.item(as_index(index, len(self)))]
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} samples of {self.dataset!r}>"
+
+    def select(self, indices: Indices) -> "View":
+        view = View(self.dataset, self.indices[as_indices(indices, len(self))])
+        view._own_transforms = copy.copy(self._own_transforms)
+        return view
+
+    def get_shard(self, index: SupportsIndex) -> tuple["View", int, dict[str, Any]]:
+        return self.dataset.get_shard(self.indices.item(as_index(index, len(self))))
+
+    def _reads_plainly(self) -> bool:
+        return self._is_plain
+
+    def _one_by_one(self, indices: Ints) -> list[Any]:
+        return self._subclass().__getitems__(self.indices[indices])
+
+    def _renew_reader(self) -> Reader:
+        if self._own_transforms is None:
+            self.dataset._current_reader()  # turns names such as "PIL" into transforms
+        return super()._renew_reader()
+
+    def _subclass(self) -> ShardListDataset[Any]:
+        """The dataset, or a copy that has this view's transforms and replaces from this view."""
+        if self._on_error != "replace" and self._own_transforms is None:
+            return self.dataset
+        twin, rows = copy.copy(self.dataset), self.sample_rows
+        twin.transformations = self.transformations
+        twin._substitutes = partial(rows.whole.substitutes, among=rows.selected)
+        twin._renew_reader()
+        return twin
+
+
+def _as_transforms(transformations: Transformations) -> list[Transform]:
+    if transformations is None:
+        return []
+    if isinstance(transformations, str) or callable(transformations):
+        transformations = [transformations]
+    transforms = []
+    for each in transformations:
+        if isinstance(each, str) and each in ("PIL", "numpy"):
+            each = decode(each)
+        if not callable(each):
+            raise (ValueError if isinstance(each, str) else TypeError)(
+                f'A transform is a function, "PIL" or "numpy", not {each!r}. '
+                'For other image specs, pass wids.decode("rgb8") or the like.'
+            )
+        transforms.append(each)
+    return transforms

@@ -1,1 +1,0 @@
-"""A global index to a decoded sample."""

@@ -1,0 +1,1 @@
+"""Decode and assemble: columns of bytes to samples or batches, under `on_error`."""

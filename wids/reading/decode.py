@@ -1,0 +1,67 @@
+"""Columns of bytes to columns of values. Each value meets its decoder once."""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from wids.codecs.decoder import Decoder
+from wids.codecs.table import RAW, Codec
+from wids.fields import FieldError
+from wids.rows.plans import MAX_REMEMBERED
+from wids.rows.rows import Column, RawColumns
+
+Failures = dict[int, FieldError]
+"""By place, the samples that have a field which cannot be decoded."""
+
+
+class FieldCodecs(dict[str, Callable[[bytes], Any]]):
+    """Each field's codec, looked up once. As a mapping, it has the functions for single values."""
+
+    def __init__(self, decoder: Decoder | None) -> None:
+        self._decoder = decoder
+        self._codecs: dict[str, Codec] = {}
+
+    def __missing__(self, field: str) -> Callable[[bytes], Any]:
+        convert = self[field] = self.codec(field).decode or io.BytesIO
+        return convert
+
+    def codec(self, field: str) -> Codec:
+        if (codec := self._codecs.get(field)) is None:
+            if len(self._codecs) >= MAX_REMEMBERED:
+                self._codecs.clear()
+                self.clear()
+            codec = self._codecs[field] = self._decoder.codec(field) if self._decoder else RAW
+        return codec
+
+
+def decode_columns(
+    raw: RawColumns, codecs: FieldCodecs, *, as_files: bool
+) -> tuple[dict[str, Column], Failures]:
+    """Fields with no decoder become `BytesIO` objects if `as_files`, and else stay `bytes`."""
+    columns, failures = dict(raw.columns), Failures()
+    for field, (data, places) in raw.columns.items():
+        codec = codecs.codec(field)
+        if codec.decode or as_files:
+            pending = codec.decode_many(data) if codec.decode_many else map(codecs[field], data)
+            values, errors = _drain(pending, len(data))
+            columns[field] = Column(values, places)
+            for row, error in errors.items():
+                failures.setdefault(
+                    places[row] if places else row, FieldError.decoding(field, error)
+                )
+    return columns, failures
+
+
+def _drain(pending: Iterator[Any], count: int) -> tuple[list[Any], dict[int, Exception]]:
+    """List the values, with None for each that raises."""
+    values: list[Any] = []
+    errors: dict[int, Exception] = {}
+    while len(values) < count:
+        try:
+            values.extend(pending)  # it keeps the values that came before an exception
+            if len(values) < count:
+                raise RuntimeError("the decoder raised StopIteration")
+        except Exception as error:
+            errors[len(values)] = error
+            values.append(None)
+    return values, errors

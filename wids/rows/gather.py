@@ -1,0 +1,69 @@
+"""Reading located spans from their sources, and cutting the result into columns."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import compress
+from operator import attrgetter
+
+import numpy as np
+
+from wids.index.grouping import Ints
+from wids.rows.locate import Located
+from wids.rows.rows import Column, RawColumns
+from wids.sources.source import Source, SpanTable
+from wids.tar.names import NameCodec
+
+
+def gather(located: Located, codec: NameCodec) -> RawColumns:
+    members, shards = located.members, located.shards
+    values: list[bytes] = []
+    for kind, sources, table, rows in _by_kind(located):
+        if rows is None:
+            values = kind.gather(sources, table)
+        else:
+            values = values or [b""] * len(members.owners)
+            for row, value in zip(rows.tolist(), kind.gather(sources, table), strict=True):
+                values[row] = value
+    for row in members.sparse:
+        values[row] = shards[members.owners[row]].expanded(values[row])
+
+    columns = {
+        field: Column(
+            values[part],
+            None if part.stop - part.start == len(shards) else members.owners[part].tolist(),
+        )
+        for field, part in members.fields.items()
+    }
+    return RawColumns(
+        columns,
+        shapes=[plan.fields for plan in located.plans],
+        shape_numbers=None if located.plan_numbers is None else located.plan_numbers.tolist(),
+        keys=partial(located.keys, codec),
+        indices=located.indices,
+        shard_indices=located.rows,
+        shards=shards,
+    )
+
+
+def advise(located: Located) -> None:
+    for kind, sources, table, _ in _by_kind(located):
+        kind.advise(sources, table)
+
+
+def _by_kind(
+    located: Located,
+) -> Iterator[tuple[type[Source], Sequence[Source], SpanTable, Ints | None]]:
+    """Each class of source with its instances, their spans, and those spans' rows if not all."""
+    sources: list[Source] = list(map(attrgetter("source"), located.shards))
+    table = located.table
+    if not len(table.owners):
+        return
+    if len(kinds := set(map(type, sources))) == 1:
+        yield kinds.pop(), sources, table, None
+        return
+    for kind in kinds:
+        is_kind = np.array([type(source) is kind for source in sources])
+        if len(rows := np.flatnonzero(is_kind[table.owners])):
+            part = table.take(rows)
+            part = part._replace(owners=(is_kind.cumsum() - 1)[part.owners])
+            yield kind, list(compress(sources, is_kind)), part, rows

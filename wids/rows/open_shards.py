@@ -1,0 +1,124 @@
+"""The shards that a dataset has open, and looking again at whether their files have changed.
+
+A `stat` costs as much as reading a small sample, so reads that follow each other closely share it.
+Time is cut into rounds, and each shard is looked at before its first read in a round. A pause of a
+millisecond ends a round. Without pauses, a round lasts long enough for the looks to take about 2%
+of it. Between looks, `sources.proof` still keeps wrong bytes from being returned.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from time import monotonic
+
+from wids.forking import delay_fork
+from wids.rows import budget
+from wids.rows.opening import Opener, Parts
+from wids.rows.shard import Shard
+from wids.sources.proof import FileSource
+from wids.sources.source import StaleError
+
+PAUSE_SECONDS = 0.001
+_ROUND_SECONDS_PER_SHARD = 0.0002
+_MAX_ROUND_SECONDS = 1.0
+
+
+class OpenShards:
+    """Needs no lock: a race opens a shard twice, and a shard lasts as long as a reader holds it."""
+
+    def __init__(
+        self, opener: Opener, make: Callable[[int, Parts], Shard], most: int | None
+    ) -> None:
+        self._opener, self._make, self._most = opener, make, most
+        self.shards: dict[int, Shard] = {}
+        """By number, oldest first."""
+        self._checked: dict[int, Shard] = {}
+        self.quick: dict[int, Shard] = {}
+        """Those checked in this round that single reads may use with no further call."""
+        self.quick_until = 0.0
+        self._last_use = self._round_ends = 0.0
+        self.accesses = self.opened = 0
+        self.changes = 0
+        """How often a shard's index has been replaced. What was derived from it is then stale."""
+        budget.register(self)
+
+    def get(self, numbers: Sequence[int], for_reading: bool = True) -> Sequence[Shard]:
+        """The present state of these shards, which may repeat."""
+        self.start_read()
+        checked = self._checked
+        with suppress(KeyError):
+            return list(map(checked.__getitem__, numbers))
+        found = {number: checked.get(number) for number in numbers}
+        for number in [number for number, shard in found.items() if shard is None]:
+            found[number] = self._if_current(number, for_reading)
+        if absent := [number for number, shard in found.items() if shard is None]:
+            with delay_fork():
+                for number, parts in self._opener.open(absent, for_reading, self.accesses):
+                    found[number] = self._admit(number, parts)
+        now = self._last_use = monotonic()
+        for number, shard in found.items():
+            if shard is not None:
+                shard.last_checked = now
+                if self.shards.get(number) is shard and self._can_read(shard):
+                    checked[number] = shard
+        return list(map(found.__getitem__, numbers))  # type: ignore[arg-type]
+
+    def start_read(self) -> None:
+        now = monotonic()
+        if now > self._round_ends or now > self._last_use + PAUSE_SECONDS:
+            self._checked, self.quick = {}, {}
+            length = min(len(self.shards) * _ROUND_SECONDS_PER_SHARD, _MAX_ROUND_SECONDS)
+            self._round_ends = now + length
+        self._last_use = now
+        self.quick_until = min(now + PAUSE_SECONDS / 2, self._round_ends)
+
+    def allow_quick(self, number: int, shard: Shard) -> None:
+        quick = self.quick  # taken first, in case another thread starts a round in between
+        if self._checked.get(number) is shard:
+            quick[number] = shard
+
+    def end_read(self) -> None:
+        """The time that a large read took is no pause."""
+        self._last_use = monotonic()
+
+    @delay_fork()
+    def reopen(
+        self, error: StaleError, held: Iterable[tuple[int, Shard]], attempts: Counter[int]
+    ) -> None:
+        """Replace the shards whose sources failed, or raise the error that users get."""
+        for number, shard in dict(held).items():
+            if cause := error.causes.get(shard.source):
+                attempts[number] += 1
+                self.drop([number])
+                parts = self._opener.reopen(number, shard.source, cause, attempts[number])
+                self._admit(number, parts)
+                self.changes += 1
+
+    def drop(self, numbers: Iterable[int]) -> None:
+        for number in list(numbers):
+            for shards in (self.shards, self._checked, self.quick):
+                shards.pop(number, None)
+
+    def _if_current(self, number: int, for_reading: bool) -> Shard | None:
+        shard = self.shards.get(number)
+        if shard is None or (for_reading and not self._can_read(shard)):
+            return None
+        if shard.source.has_changed():
+            self.drop([number])
+            self.changes += isinstance(shard.source, FileSource)
+            return None
+        return shard
+
+    def _can_read(self, shard: Shard) -> bool:
+        """Queries open a remote shard's index alone, even where ranges are not to be read."""
+        return self._opener.options.remote != "download" or isinstance(shard.source, FileSource)
+
+    def _admit(self, number: int, parts: Parts) -> Shard:
+        self.drop([number])
+        shard = self.shards[number] = self._make(number, parts)
+        shard.last_checked = monotonic()
+        self.opened += isinstance(shard.source, FileSource)
+        if self._most is not None:
+            budget.close_oldest(self, len(self.shards) - self._most)
+        budget.after_opening(shard)
+        return shard

@@ -1,0 +1,52 @@
+"""Which of a sample's members to read, worked out once for each shape."""
+
+from typing import NamedTuple
+
+from wids.fields import Choices, choose
+from wids.index.stored import parse_shape
+from wids.tar.names import NameCodec
+
+MAX_REMEMBERED = 1024
+"""Plans kept at a time. With dots in its keys, every sample may have a shape of its own."""
+
+
+class Wanted(NamedTuple):
+    field: str
+    suffix: bytes
+    """The field as the member's name has it."""
+    place: int
+    """Among its sample's members."""
+    is_sparse: bool
+
+
+class Plan(NamedTuple):
+    members: tuple[Wanted, ...]
+    fields: tuple[str, ...]
+    """Of those members."""
+    all_fields: tuple[str, ...]
+
+
+class Planner:
+    """Shards of equal shapes share their plans."""
+
+    def __init__(self, codec: NameCodec) -> None:
+        self.codec = codec
+        self._plans: dict[tuple[bytes, Choices | None], Plan] = {}
+
+    def plan(self, shape: bytes, fields: Choices | None, shard: str) -> Plan:
+        if (plan := self._plans.get((shape, fields))) is None:
+            if len(self._plans) >= MAX_REMEMBERED:
+                self._plans.clear()
+            plan = self._plans[shape, fields] = self._make(shape, fields, shard)
+        return plan
+
+    def _make(self, shape_text: bytes, fields: Choices | None, shard: str) -> Plan:
+        shape = parse_shape(shape_text)
+        names = tuple(self.codec.decode(field.name, shard) for field in shape)
+        chosen = fields and {choose(alternatives, names) for alternatives in fields}
+        members = tuple(
+            Wanted(names[place], field.name, place, field.sparse)
+            for place, field in enumerate(shape)
+            if not chosen or place in chosen
+        )
+        return Plan(members, tuple(member.field for member in members), names)

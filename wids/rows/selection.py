@@ -1,0 +1,85 @@
+"""Some of a list of shards' rows, in an order of their own."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from wids.fields import Choices, Sample
+from wids.forking import lazy_property
+from wids.index.grouping import Ints
+from wids.layout import Layout
+from wids.rows.rows import Converters, Identity, RawColumns
+from wids.rows.shards import ShardRows
+
+
+class Selection:
+    """Implements `Rows`. Row `i` is row `indices[i]` of `whole`."""
+
+    def __init__(self, whole: ShardRows, indices: Ints) -> None:
+        self.whole = whole
+        self.indices = indices
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @lazy_property
+    def selected(self) -> Ints:
+        return self.indices if self._order is None else self.indices[self._order]
+
+    @lazy_property
+    def layout(self) -> Layout:
+        whole = self.whole.layout
+        ends = self.selected.searchsorted(self.whole.numbering.bounds[1:])
+        chosen = whole.fingerprint.encode() + self.indices.astype("<i8").tobytes()
+        return replace(
+            whole,
+            lengths=np.diff(ends, prepend=0),
+            order=self._order,
+            fingerprint=xxh3_128_hexdigest(chosen),
+        )
+
+    def in_whole(self, indices: Ints) -> Ints:
+        return self.indices[indices]
+
+    def gather(self, indices: Ints, fields: Choices | None = None) -> RawColumns:
+        return self.whole.gather(self.indices[indices], fields)
+
+    def sample(self, index: int, converters: Converters) -> Sample:
+        return self.whole.sample(self.indices.item(index), converters)
+
+    def advise(self, indices: Ints) -> None:
+        self.whole.advise(self.indices[indices])
+
+    def prefetch(self, indices: Ints) -> None:
+        self.whole.prefetch(self.indices[indices])
+
+    def keys(self, indices: Ints) -> list[str]:
+        return self.whole.keys(self.indices[indices])
+
+    def find(self, key: str) -> list[int]:
+        places = map(self._place_of, self.whole.find(key))
+        return [place for place in places if place is not None]
+
+    def having(self, fields: Choices, indices: Ints | None = None) -> Ints:
+        return self.whole.having(fields, self.indices if indices is None else self.indices[indices])
+
+    def identify(self, index: int) -> Identity:
+        return self.whole.identify(self.indices.item(index))
+
+    def substitutes(self, index: int) -> Iterator[int]:
+        """Only selected rows: a split must not borrow from another split."""
+        others = self.whole.substitutes(self.indices.item(index), self.selected)
+        return (place for place in map(self._place_of, others) if place is not None)
+
+    @lazy_property
+    def _order(self) -> Ints | None:
+        in_order = (self.indices[:-1] <= self.indices[1:]).all()
+        return None if in_order else self.indices.argsort(kind="stable")
+
+    def _place_of(self, index: int) -> int | None:
+        at = int(self.selected.searchsorted(index))
+        if at == len(self) or self.selected[at] != index:
+            return None
+        return at if self._order is None else int(self._order[at])

@@ -1,0 +1,218 @@
+"""One open shard: its index, the source of its bytes, and the short cut for single samples."""
+
+import struct
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from wids import arena
+from wids.errors import ShardError
+from wids.fields import Choices, FieldError, Sample
+from wids.index.grouping import Ints
+from wids.index.stored import ROW, SPAN_BYTES, ShardIndex
+from wids.ref import ShardRef
+from wids.rows.plans import MAX_REMEMBERED, Plan, Planner
+from wids.rows.rows import Converters
+from wids.sources.mapped import MappedSource
+from wids.sources.proof import NAME_BYTES, SIZE_DIGITS, header_reader
+from wids.sources.source import Source, Span
+from wids.tar.entry import expand_sparse
+from wids.tar.header import BLOCK, MalformedError
+from wids.tar.members import terminators
+
+_MAX_QUICK_MEMBER_BYTES = 1 << 20
+
+
+class Addresses(NamedTuple):
+    """What `locate` needs of each shard of a batch. Shards pack theirs, so that they join fast."""
+
+    first: Ints
+    arena_offset: Ints
+    """Of the index, or -1. The next three are offsets in the index."""
+    rows: Ints
+    records: Ints
+    hashes: Ints
+    """0 if the index has none."""
+    shapes: Ints
+    """A hash of the table of shapes. With a shape's number added, it names that shape."""
+
+
+_ADDRESSES = struct.Struct(f"{len(Addresses._fields)}q")
+
+_Step = tuple[str, bytes, int, int, int, Callable[..., tuple[bytes, bytes]]]
+_Form = tuple[Callable[..., tuple[Any, ...]], tuple[_Step, ...], Sample, Plan]
+"""A function that unpacks a record, a step for each wanted member, a blank sample, and the plan.
+Copying a blank beats growing a dict, and Python unpacks a plain tuple faster than a named one."""
+
+
+class Shard:
+    """Indices are those of the whole dataset. `fields` are the ones that single reads give."""
+
+    def __init__(
+        self,
+        ref: ShardRef,
+        first: int,
+        index: ShardIndex,
+        source: Source,
+        planner: Planner,
+        fields: Choices | None,
+    ) -> None:
+        self.ref, self.first, self.index, self.source = ref, first, index, source
+        self._planner, self._fields = planner, fields
+        self._encoding, self._errors = planner.codec
+        self.last_checked = 0.0
+        self.mean_sample_bytes = 1 + index.about.shard_bytes // max(1, index.count)
+        self._table, self._stride = index.buffer, index.about.record_bytes
+        self._rows_at, self._records_at, hashes_at = index.offsets
+        self._hashes = index.checks.data if index.is_published else None
+        self._shapes = index.shape_table
+        self._shape_ends = (
+            [len(self._shapes) - 1] if self._stride else terminators(self._shapes).data
+        )
+        self.addresses = _ADDRESSES.pack(
+            first,
+            index.arena_offset,
+            self._rows_at,
+            self._records_at,
+            hashes_at if index.is_published else 0,
+            xxh3_64_intdigest(self._shapes) >> 2,
+        )
+        self._forms: dict[tuple[int, int], _Form] = {}
+        if self._stride:
+            self._width = self._shapes.count(b"/") + 1
+            self._only_form = self._form(0, self._stride - SPAN_BYTES * self._width)
+
+        self.is_quick = False
+        """Whether `read_mapped` may be used."""
+        if isinstance(source, MappedSource):
+            self._memory, self._offset, self._view = arena.SHARDS.memory, source.offset, source.view
+            self._checks_all = source.checks_all
+            is_small = index.about.largest_member <= _MAX_QUICK_MEMBER_BYTES
+            self.is_quick = is_small and not index.has_sparse_members()
+
+    def read(self, index: int, converters: Converters) -> Sample:
+        (_, _, blank, plan), key, spans = self._locate(index)
+        sample = blank.copy()
+        for member, data in zip(plan.members, self.source.read(spans), strict=True):
+            data = self.expanded(data) if member.is_sparse else data
+            try:
+                sample[member.field] = converters[member.field](data)
+            except Exception as error:
+                raise FieldError.decoding(member.field, error) from error
+        sample["__key__"] = self._planner.codec.decode(key, self.ref.label)
+        sample["__index__"] = index
+        sample["__shardindex__"] = index - self.first
+        return sample
+
+    def read_mapped(self, index: int, converters: Converters) -> Sample:
+        """`read` with the source's work written out, which takes half the time."""
+        row = index - self.first
+        if self._stride:
+            form, at, member = self._only_form, row * self._stride, row * self._width
+        else:
+            form, at, member = self._find(row)
+        unpack, steps, blank, _ = form
+        record = unpack(self._table, self._records_at + at)
+        key = record[-1].rstrip(b"\0")
+        memory, offset = self._memory, self._offset
+        sample = blank.copy()
+        for field, suffix, place, start_at, end_at, read_header in steps:
+            start, end = record[start_at] + offset, record[end_at] + offset
+            data = memory[start:end]
+            if self._checks_all:
+                hashed = self._view[start - offset - BLOCK : end - offset]
+                fits = xxh3_64_intdigest(hashed) == self._hashes[member + place]  # type: ignore[index]
+            else:
+                name, size = read_header(memory, start - BLOCK)
+                fits = name.rstrip(b"\0") == key + suffix and size == SIZE_DIGITS % (end - start)
+            if not fits:
+                self.is_quick = False
+                return self.read(index, converters)
+            try:
+                sample[field] = converters[field](data)
+            except Exception as error:
+                raise FieldError.decoding(field, error) from error
+        try:
+            sample["__key__"] = key.decode(self._encoding, self._errors)
+        except UnicodeDecodeError:
+            sample["__key__"] = self.key(index)  # raises the error that names the shard
+        sample["__index__"] = index
+        sample["__shardindex__"] = row
+        return sample
+
+    def key(self, index: int) -> str:
+        (unpack, *_), at, _ = self._find(index - self.first)
+        raw = unpack(self._table, self._records_at + at)[-1]
+        return self._planner.codec.decode(raw, self.ref.label)
+
+    def all_keys(self) -> list[str]:
+        return self._planner.codec.decode_all(self.index.keys, self.ref.label)
+
+    def all_fields(self, index: int) -> tuple[str, ...]:
+        return self._find(index - self.first)[0][-1].all_fields
+
+    def spans(self, index: int) -> list[Span]:
+        """The members that `read` would fetch."""
+        return self._locate(index)[2]
+
+    def plan(self, shape: int, fields: Choices | None) -> Plan:
+        start = self._shape_ends[shape - 1] + 1 if shape else 0
+        text = self._shapes[start : self._shape_ends[shape]]
+        return self._planner.plan(text, fields, self.ref.label)
+
+    def expanded(self, sparse: bytes) -> bytes:
+        try:
+            return expand_sparse(sparse)
+        except MalformedError as error:
+            raise ShardError(f"{self.ref.label}: {error}. {self.ref.REPAIR}") from error
+
+    def _locate(self, index: int) -> tuple[_Form, bytes, list[Span]]:
+        form, at, member = self._find(index - self.first)
+        record = form[0](self._table, self._records_at + at)
+        key, hashes = record[-1], self._hashes
+        spans = [
+            (record[start], record[end], key + suffix, hashes[member + place] if hashes else 0)
+            for _, suffix, place, start, end, _ in form[1]
+        ]
+        return form, key, spans
+
+    def _find(self, row: int) -> tuple[_Form, int, int]:
+        """A sample's form, its record's offset and its first member's number."""
+        member, shape, at, key_bytes = ROW.unpack_from(self._table, self._rows_at + ROW.size * row)
+        return self._forms.get((shape, key_bytes)) or self._form(shape, key_bytes), at, member
+
+    def _form(self, shape: int, key_bytes: int) -> _Form:
+        plan = self.plan(shape, self._fields)
+        blank = dict.fromkeys([*plan.fields, "__key__"]) | {
+            "__dataset__": self.ref.dataset,
+            "__index__": None,
+            "__shard__": self.ref.url,
+            "__shardindex__": None,
+        }
+        if len(self._forms) >= MAX_REMEMBERED:
+            self._forms.clear()
+        form = self._forms[shape, key_bytes] = (*_unpacking(plan, key_bytes), blank, plan)
+        return form
+
+
+@lru_cache(MAX_REMEMBERED)
+def _unpacking(
+    plan: Plan, key_bytes: int
+) -> tuple[Callable[..., tuple[Any, ...]], tuple[_Step, ...]]:
+    """A record unpacks to the start and end of each wanted member, and then the key."""
+    places = {member.place for member in plan.members}
+    layout = ("2q" if at in places else f"{SPAN_BYTES}x" for at in range(len(plan.all_fields)))
+    steps = tuple(
+        (
+            field,
+            suffix,
+            place,
+            2 * at,
+            2 * at + 1,
+            header_reader(min(key_bytes + len(suffix), NAME_BYTES)),
+        )
+        for at, (field, suffix, place, _) in enumerate(plan.members)
+    )
+    return struct.Struct(f"<{''.join(layout)}{key_bytes}s").unpack_from, steps

@@ -1,0 +1,291 @@
+"""The rows of a list of shards."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from time import monotonic
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from wids.cache.directory import Cache
+from wids.cache.store import LocalName, Store
+from wids.catalog.catalog import Catalog, Name, Shards
+from wids.fields import Choices, FieldNames, Sample, choose, parse_fields
+from wids.forking import lazy_property
+from wids.index.grouping import Ints
+from wids.index.rules import Rename, Rules
+from wids.layout import Layout
+from wids.process import reuse_large_buffers
+from wids.remote.credentials import Credentials
+from wids.rows.gather import advise, gather
+from wids.rows.keys import KeyTable
+from wids.rows.locate import Located
+from wids.rows.numbering import Numbering
+from wids.rows.open_shards import OpenShards
+from wids.rows.opening import Opener, Options, Parts
+from wids.rows.plans import Planner
+from wids.rows.rows import Converters, Identity, RawColumns
+from wids.rows.shard import Shard
+from wids.sources import paging
+from wids.sources.mapped import MappedSource
+from wids.sources.source import StaleError
+from wids.tar.names import NameCodec
+
+T = TypeVar("T")
+
+MAX_SUBSTITUTES = 32
+_NEAR_SUBSTITUTES = 4
+_SHARDS_AT_ONCE = 32
+
+
+def open_rows(
+    shards: Shards,
+    *,
+    fields: FieldNames | None = None,
+    duplicates: str = "error",
+    key_dot: str = "first",
+    rename: Rename | None = None,
+    encoding: str = "utf-8",
+    errors: str = "surrogateescape",
+    cache_dir: Name | None = None,
+    cache_size: float | str | None = None,
+    keep: bool = False,
+    localname: LocalName | None = None,
+    lru_size: int | None = None,
+    remote: str = "auto",
+    io: str = "auto",
+    check: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
+    base: Name | None = None,
+    dataset_name: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> "ShardRows":
+    """The rows of `ShardListDataset(shards, ...)`. Commands use them without importing torch."""
+    if lru_size is not None and lru_size < 1:
+        raise ValueError(f"lru_size is a number of open shards, at least 1, not {lru_size!r}")
+    wanted = None if fields is None else parse_fields(fields)
+    opening = Options(remote, io, check)
+    rules = Rules(duplicates, key_dot, rename, NameCodec(encoding, errors))
+    cache = Cache(cache_dir, cache_size)
+    store = Store(cache, Credentials(storage_options), keep=keep, localname=localname)
+    catalog = Catalog(shards, store, base=base, name=dataset_name, options=options)
+    store.keep |= catalog.keep
+    catalog.count_missing(store, Opener(catalog, store, rules, opening).count)
+    return ShardRows(catalog, store, rules, opening, wanted, lru_size)
+
+
+class ShardRows:
+    """Implements `Rows`. It pickles as its arguments, without what it has open."""
+
+    selected = None
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        store: Store,
+        rules: Rules,
+        options: Options,
+        fields: Choices | None,
+        most_open: int | None,
+    ) -> None:
+        self._arguments = catalog, store, rules, options, fields, most_open
+        self.catalog, self.store, self.rules, self._fields = catalog, store, rules, fields
+        self.numbering = numbering = Numbering(catalog.counts)
+        self._starts, self._even_count = numbering.starts, numbering.even_count
+        self._opener = Opener(catalog, store, rules, options)
+        make = partial(_as_shard, numbering.starts, Planner(rules.codec), fields)
+        self._open = OpenShards(self._opener, make, most_open)
+        self._key_table = KeyTable()
+        self._lead: int | None = None
+        reuse_large_buffers()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ShardRows, self._arguments
+
+    def __len__(self) -> int:
+        return self.numbering.total
+
+    @property
+    def whole(self) -> "ShardRows":
+        return self
+
+    @lazy_property
+    def layout(self) -> Layout:
+        return self.catalog.layout()
+
+    @property
+    def accesses(self) -> int:
+        """How many samples this process has read."""
+        return self._open.accesses
+
+    @property
+    def opened(self) -> int:
+        """How often this process has opened a shard's file."""
+        return self._open.opened
+
+    @property
+    def changes(self) -> int:
+        """Goes up whenever a shard is found to have changed."""
+        return self._open.changes
+
+    def in_whole(self, indices: Ints) -> Ints:
+        return indices
+
+    def gather(self, indices: Ints, fields: Choices | None = None) -> RawColumns:
+        if not len(indices):
+            return RawColumns({}, [()], None, list, indices, indices, [])
+
+        def read(shards: Sequence[Shard]) -> RawColumns:
+            return gather(Located(shards, indices, fields or self._fields), self.rules.codec)
+
+        raw = self._reading(self.numbering.shards_of(indices).tolist(), read)
+        self._open.accesses += len(indices)
+        self._open.end_read()
+        return raw
+
+    def sample(self, index: int, converters: Converters) -> Sample:
+        even_count, open_shards = self._even_count, self._open
+        number = index // even_count if even_count else bisect_right(self._starts, index) - 1
+        if monotonic() > open_shards.quick_until:
+            open_shards.start_read()
+        open_shards.accesses += 1
+        shard = open_shards.quick.get(number)
+        if shard is not None and shard.is_quick:
+            try:
+                return shard.read_mapped(index, converters)
+            except StaleError:
+                pass  # it is met again, and dealt with
+        return self._sample_after_checks(number, index, converters)
+
+    def _sample_after_checks(self, number: int, index: int, converters: Converters) -> Sample:
+        def read(shards: Sequence[Shard]) -> Sample:
+            if self._goes_quickly(shards[0], index):
+                self._open.allow_quick(number, shards[0])
+                return shards[0].read_mapped(index, converters)
+            return shards[0].read(index, converters)
+
+        return self._reading([number], read)
+
+    def advise(self, indices: Ints) -> None:
+        if len(indices):
+            self._reading(
+                self.numbering.shards_of(indices).tolist(),
+                lambda shards: advise(Located(shards, indices, self._fields)),
+            )
+
+    def prefetch(self, indices: Ints) -> None:
+        if self.layout.remote:
+            numbers = self.numbering.shards_of(indices)
+            distinct, firsts, counts = np.unique(numbers, return_index=True, return_counts=True)
+            order = firsts.argsort()
+            reads = dict(zip(distinct[order].tolist(), counts[order].tolist(), strict=True))
+            self._opener.downloads.prefetch(reads, self._fields)
+
+    def key(self, index: int) -> str:
+        return self._shard_at(index).key(index)
+
+    def keys(self, indices: Ints) -> list[str]:
+        keys = np.empty(len(indices), object)
+        for shard, places in self._visit(indices):
+            if len(places) * 8 < shard.index.count:
+                keys[places] = [shard.key(index) for index in indices[places].tolist()]
+            else:
+                keys[places] = np.array(shard.all_keys(), object)[indices[places] - shard.first]
+        found: list[str] = keys.tolist()
+        return found
+
+    def find(self, key: str) -> list[int]:
+        return self._key_table.find(self, key)
+
+    def having(self, fields: Choices, indices: Ints | None = None) -> Ints:
+        def rows_having(shard: Shard) -> NDArray[np.bool_]:
+            shapes, rows = np.unique(shard.index.rows[:, 1], return_inverse=True)
+            held = (shard.plan(shape, None).all_fields for shape in shapes.tolist())
+            has = [all(choose(choice, each) is not None for choice in fields) for each in held]
+            return np.array(has, bool)[rows]
+
+        if indices is None:
+            found = [np.flatnonzero(rows_having(each)) + each.first for each in self.each_shard()]
+        else:
+            visits = self._visit(indices)
+            found = [at[rows_having(shard)[indices[at] - shard.first]] for shard, at in visits]
+        return np.sort(np.concatenate([np.empty(0, np.int64), *found]))
+
+    def identify(self, index: int) -> Identity:
+        shard = self._shard_at(index)
+        return Identity(index, shard.key(index), shard.all_fields(index), shard.ref)
+
+    def substitutes(self, index: int, among: Ints | None = None) -> Iterator[int]:
+        """First from the same shard, which is at hand, then from anywhere. `among` is ascending."""
+        allowed = range(len(self)) if among is None else among
+        number = self.numbering.shard_of(index)
+        near = [bisect_left(allowed, edge) for edge in self._starts[number : number + 2]]
+        for attempt in range(MAX_SUBSTITUTES):
+            low, high = near if attempt < _NEAR_SUBSTITUTES else (0, len(allowed))
+            if high - low > 1:
+                # Step over the failed sample's own place.
+                step = 1 + xxh3_64_intdigest(b"%d" % index, attempt) % (high - low - 1)
+                yield int(allowed[low + (bisect_left(allowed, index) - low + step) % (high - low)])
+
+    def each_shard(self, numbers: Sequence[int] | None = None) -> Iterator[Shard]:
+        """These shards, or all that have samples. None is downloaded whose index is published."""
+        if numbers is None:
+            numbers = np.flatnonzero(self.catalog.counts).tolist()
+        for start in range(0, len(numbers), _SHARDS_AT_ONCE):
+            yield from self._open.get(numbers[start : start + _SHARDS_AT_ONCE], for_reading=False)
+
+    def is_at_hand(self, number: int) -> bool:
+        """Whether a look at this shard should take no download of all of it."""
+        ref = self.catalog[number]
+        by_range = ref.index and self._opener.options.remote != "download" and not self.rules.rename
+        is_here = self.store.local_path(ref.url) or self.store.cache.shard_entry(ref.url).files()
+        return bool(by_range or is_here)
+
+    def is_outgrown(self, number: int) -> bool:
+        return number in self._opener.outgrown
+
+    def close(self) -> None:
+        self._open.drop(self._open.shards)
+        if self.layout.remote:
+            self._opener.downloads.close()
+
+    def _reading(self, numbers: list[int], read: Callable[[Sequence[Shard]], T]) -> T:
+        """Call `read` on these shards, and again with new ones for any that proves stale."""
+        attempts = None
+        while True:
+            shards = self._open.get(numbers)
+            try:
+                return read(shards)
+            except StaleError as error:
+                stale, attempts = error, attempts or Counter[int]()
+            self._open.reopen(stale, zip(numbers, shards, strict=True), attempts)
+
+    def _goes_quickly(self, shard: Shard, index: int) -> bool:
+        """Whether a single read needs no prefetching: its pages are here, or come by read-ahead.
+
+        Reads are in order if the index has advanced by just the number of samples read since.
+        """
+        if not isinstance(shard.source, MappedSource):
+            return False
+        lead = index - self.accesses
+        in_order, self._lead = lead == self._lead and self._fields is None, lead
+        shard.source.expect(in_order=in_order)
+        return (in_order or not paging.disk.is_cold(1)) and shard.is_quick
+
+    def _shard_at(self, index: int) -> Shard:
+        return self._open.get([self.numbering.shard_of(index)], for_reading=False)[0]
+
+    def _visit(self, indices: Ints) -> Iterator[tuple[Shard, Ints]]:
+        places = dict(self.numbering.by_shard(indices))
+        return zip(self.each_shard(list(places)), places.values(), strict=True)
+
+
+def _as_shard(
+    starts: Sequence[int], planner: Planner, fields: Choices | None, number: int, parts: Parts
+) -> Shard:
+    ref, index, source = parts
+    return Shard(ref, starts[number], index, source, planner, fields)

@@ -1,0 +1,1 @@
+"""Gather: byte spans to bytes, from memory maps, positional reads or range requests."""

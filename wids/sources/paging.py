@@ -1,0 +1,49 @@
+"""Noticing that reads come from the disk, and not from the page cache.
+
+Prefetching a batch (`MADV_WILLNEED`) lets the disk work on all of it at once. It costs a system
+call for each sample, which is more than a whole read from the page cache.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+
+from wids.sources.source import Span, pieces
+
+_COOLING_SAMPLES = 512
+"""Prefetching hides the faults that show a cold cache, so it goes on for a while after the last."""
+_ADVICE_BYTES = 128 << 10
+"""Linux reads no more than the device's read-ahead for one piece of advice."""
+_PAGE_BYTES = 4096
+
+
+class _Disk:
+    def __init__(self) -> None:
+        self._activity = 0
+        self._cold_samples = 0
+
+    @property
+    def was_cold(self) -> bool:
+        return self._cold_samples > 0
+
+    def is_cold(self, samples: int) -> bool:
+        """Whether to prefetch for a read of this many samples."""
+        if sys.platform == "win32":
+            return False
+        import resource
+
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        if (activity := usage.ru_inblock + usage.ru_majflt) != self._activity:
+            self._activity, self._cold_samples = activity, _COOLING_SAMPLES
+        else:
+            self._cold_samples = max(0, self._cold_samples - samples)
+        return self.was_cold
+
+
+disk = _Disk()
+
+
+def stretches_to_prefetch(spans: Sequence[Span]) -> Iterator[tuple[int, int]]:
+    """The start and the size of each piece of advice that these spans need."""
+    for start, end, _ in pieces(spans, _PAGE_BYTES):
+        for at in range(start, end, _ADVICE_BYTES):
+            yield at, min(_ADVICE_BYTES, end - at)

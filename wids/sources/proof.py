@@ -1,0 +1,124 @@
+"""Proving that bytes belong to their member, whatever has happened to the shard.
+
+The cheap proof is the tar header before the data, read after the data was copied: it must hold the
+member's name and size. A writer goes from front to back, so it changes the header first. Long
+names, links and `rename=` leave another name there. Such members are proved by their published
+hash, or if the index came from a scan, by the file being unchanged since then.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wids import mounts
+from wids.cache.shard_file import ShardFile
+from wids.errors import ShardChangedError, ShardError
+from wids.files import Buffer, Stamp
+from wids.index.grouping import Ints
+from wids.index.stored import ShardIndex, member_check
+from wids.ref import ShardRef
+from wids.sources.source import Span, StaleError
+from wids.tar.header import BLOCK
+
+NAME_BYTES = 96
+"""Names this long may have been cut to fit the header, so they prove nothing."""
+SIZE_DIGITS = b"%07o"
+_SIZE_AT = 128
+"""The last seven octal digits of a header's size, and their terminator, fill one aligned word."""
+
+_SPACE_LAST = np.uint64(0x20 << 56)  # a size ends in a NUL or a space
+_HIGH_DIGITS = np.array([b"%03o\0\0\0\0 " % value for value in range(1 << 9)]).view("<u8")
+_LOW_DIGITS = np.array([b"\0\0\0%04o " % value for value in range(1 << 12)]).view("<u8")
+
+
+@cache
+def header_reader(name_bytes: int) -> Callable[[Buffer, int], tuple[bytes, bytes]]:
+    """Unpacks a header: its name as far as the NUL after one this long, and `SIZE_DIGITS`."""
+    width = min(name_bytes + 1, NAME_BYTES)
+    return struct.Struct(f"{width}s{_SIZE_AT - width}x7s").unpack_from
+
+
+def header_fits(buffer: Buffer, start: int, end: int, name: bytes) -> bool:
+    """Whether the header before `buffer[start:end]` has that size and this name."""
+    if start < BLOCK or len(name) >= NAME_BYTES:
+        return False
+    stored_name, size = header_reader(len(name))(buffer, start - BLOCK)
+    return stored_name == name + b"\0" and size == SIZE_DIGITS % (end - start & 0x1FFFFF)
+
+
+def unfitting_headers(
+    words: NDArray[np.uint64], headers: Ints, sizes: Ints, names: NDArray[np.uint64]
+) -> Ints:
+    """The rows for which `header_fits` is false, given each header's place in `words`."""
+    width = names.shape[1]
+    found = words.take(np.append(np.arange(width), _SIZE_AT // 8)[:, None] + headers)
+    found[-1] |= _SPACE_LAST
+    found[-1] ^= _HIGH_DIGITS.take(sizes >> 12 & 0x1FF) | _LOW_DIGITS.take(sizes & 0xFFF)
+    found[:-1] ^= names.T
+    return np.flatnonzero(found.any(axis=0)) if found.any() else headers[:0]
+
+
+class HashMismatchError(ShardError):
+    """A member is not the one whose hash was published."""
+
+
+class FileSource:
+    """What memory maps and positional reads have in common: a file here, and its proofs."""
+
+    def __init__(self, file: ShardFile, ref: ShardRef, index: ShardIndex, check: bool) -> None:
+        self.file = file
+        self.ref = ref
+        self.is_published = index.is_published
+        self.hashes_data = bool(index.about.md5sum)
+        self.checks_all = check and self.hashes_data
+        """Whether every member is proved by its hash."""
+
+    def has_changed(self) -> bool:
+        return self.file.has_changed()
+
+    def prove(self, spans: Sequence[Span], buffer: Buffer, origin: int = 0) -> bool:
+        """Check spans against `buffer`, which holds the shard from byte `origin` on.
+
+        Returns False if that leaves some for `prove_unchanged`.
+        """
+        for start, end, name, published in spans:
+            if self.checks_all or not header_fits(buffer, start - origin, end - origin, name):
+                if not self.is_published:
+                    return False
+                if (
+                    member_check(buffer, start - origin, end - origin, self.hashes_data)
+                    != published
+                ):
+                    raise self.mismatch(
+                        f"the member at byte {start} is not the one that was indexed"
+                    )
+        return True
+
+    def prove_unchanged(self) -> None:
+        if self.has_changed() or (
+            mounts.is_network(self.file.device) and self._changed_on_server()
+        ):
+            raise self.changed()
+
+    def changed(self) -> StaleError:
+        return StaleError({self: ShardChangedError.of(self.ref.label)})
+
+    def mismatch(self, found: str) -> StaleError:
+        error = HashMismatchError(
+            f"{self.ref.label} does not match its index: {found}. It is damaged, or was written "
+            f"again. {self.ref.REPAIR}"
+        )
+        return StaleError({self: error})
+
+    def _changed_on_server(self) -> bool:
+        """NFS answers `stat` from its cache for up to a minute, but asks the server on `open`."""
+        if self.file.path is None:
+            return False
+        try:
+            with open(self.file.path, "rb", buffering=0) as file:
+                return not self.file.is_same(Stamp.of(file.fileno()))
+        except OSError:
+            return True
