@@ -1,5 +1,6 @@
 """Small shards, written with Python's own tarfile."""
 
+import importlib
 import io
 import json
 import os
@@ -81,10 +82,10 @@ def fields_of(sample):
     }
 
 
-def run_python(code, *arguments, **options):
+def run_python(code, *arguments, timeout=120, **options):
     """Run code in a new interpreter, and return the finished process if it succeeded."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert result.returncode == 0, result.stderr
     return result
 
@@ -98,6 +99,14 @@ def from_environment(variable, how):
 
 def missing(remedy):
     (pytest.fail if os.environ.get("WIDS_NO_SKIP") else pytest.skip)(remedy)
+
+
+def require(module):
+    """Import an optional module. Without it the test skips, except under CI."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        missing(f"install {error.name}, as the dev extra does")
 
 
 def cached_shards(cache):
@@ -114,3 +123,10 @@ def wait_until(condition):
 
 def finish_prefetching():
     wait_until(lambda: all(thread.name != "wids-prefetch" for thread in threading.enumerate()))
+
+
+def no_time_for_first_contact(worker):
+    """A `worker_init_fn`, here so that spawned workers can import it."""
+    from wids.remote import retry
+
+    retry.FIRST_CONTACT_SECONDS, retry.FIRST_PAUSE_SECONDS = 0, 0.01

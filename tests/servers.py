@@ -1,6 +1,7 @@
 """An HTTP server on loopback that can be slow, and can fail in the ways that real ones do."""
 
 import html
+import json
 import re
 import socket
 import struct
@@ -10,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qsl, quote, unquote
 
 
 @dataclass
@@ -31,18 +32,20 @@ class FaultyServer(ThreadingHTTPServer):
     """Serves a folder. `bytes_per_second` caps each connection.
 
     `fault(request)` may return a status; "cut", "stall", "reset" or "flip" (one wrong bit);
-    "no-range"; "no-length" or "no-length-cut"; "html"; or "redirect <url>". By default it takes
-    the next item of the list `faults`, for requests of shards only.
+    "silent"; "drip"; "no-range"; "no-length" or "no-length-cut"; "html"; "redirect <url>"; or a
+    function that is given the `Handler` and replies. By default it takes the next item of the list
+    `faults`, for requests of shards only. `tls` is a server's `SSLContext`.
     """
 
     request_queue_size = 512
     block_on_close = False
 
-    def __init__(self, folder, latency=0.0, bytes_per_second=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, folder, latency=0.0, bytes_per_second=None, tls=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.tls = tls
         self.folder = Path(folder)
         self.latency, self.bytes_per_second = latency, bytes_per_second
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
         self.log = []
         self.faults = []
         self.stopped = threading.Event()
@@ -51,6 +54,18 @@ class FaultyServer(ThreadingHTTPServer):
     def fault(self, request):
         with suppress(IndexError):
             return self.faults.pop(0) if request.path.endswith((".tar", ".gz")) else None
+
+    def answer(self, handler, fault):
+        """Reply to a request that no fault has ended. Stand-ins for services replace this."""
+        path = self.folder / handler.record.path.lstrip("/")
+        if path.is_dir():
+            names = sorted(child.name + "/" * child.is_dir() for child in path.iterdir())
+            links = (f'<a href="{quote(name)}">{html.escape(name)}</a>' for name in names)
+            handler.reply(200, "\n".join(links).encode(), {"Content-Type": "text/html"})
+        elif path.is_file():
+            handler.send_file(path, fault)
+        else:
+            handler.reply(404, b"<html>Not found</html>")
 
     def shard_requests(self):
         return [request for request in self.log if request.path.endswith((".tar", ".gz"))]
@@ -73,6 +88,14 @@ class FaultyServer(ThreadingHTTPServer):
                     connection.shutdown(socket.SHUT_RDWR)
             self.server_close()
 
+    def get_request(self):
+        connection, address = super().get_request()
+        if self.tls:
+            connection = self.tls.wrap_socket(
+                connection, server_side=True, do_handshake_on_connect=False
+            )
+        return connection, address
+
     def process_request(self, request, client_address):
         self._connections.add(request)
         super().process_request(request, client_address)
@@ -85,7 +108,7 @@ class FaultyServer(ThreadingHTTPServer):
         pass  # clients hang up on purpose
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -95,32 +118,38 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         self.record = Request(unquote(self.path.partition("?")[0]), self.path, dict(self.headers))
+        self.query = dict(parse_qsl(self.path.partition("?")[2]))
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         server.log.append(self.record)
         fault = server.fault(self.record)
         time.sleep(server.latency)
-        path = server.folder / self.record.path.lstrip("/")
-        if isinstance(fault, int):
-            self._reply(fault, b"<html>Sorry</html>", {"Retry-After": "0"})
+        if callable(fault):
+            fault(self)
+        elif fault == "silent":
+            server.stopped.wait(60)
+            self.close_connection = True
+        elif isinstance(fault, int):
+            self.reply(fault, b"<html>Sorry</html>", {"Retry-After": "0"})
         elif fault == "reset":
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.connection.close()
             self.close_connection = True
         elif fault == "html":
-            self._reply(200, b"<html>Please log in</html>")
+            self.reply(200, b"<html>Please log in</html>")
         elif fault and fault.startswith("redirect "):
-            self._reply(302, b"", {"Location": fault.removeprefix("redirect ")})
-        elif path.is_dir():
-            names = sorted(child.name + "/" * child.is_dir() for child in path.iterdir())
-            links = (f'<a href="{quote(name)}">{html.escape(name)}</a>' for name in names)
-            self._reply(200, "\n".join(links).encode(), {"Content-Type": "text/html"})
-        elif path.is_file():
-            self._send_file(path, fault or "")
+            self.reply(302, b"", {"Location": fault.removeprefix("redirect ")})
         else:
-            self._reply(404, b"<html>Not found</html>")
+            server.answer(self, fault or "")
 
-    def _reply(self, status, body, headers=()):
+    do_HEAD = do_POST = do_PUT = do_CONNECT = do_GET
+
+    def reply(self, status, body=b"", headers=()):
+        if not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+            headers = {"Content-Type": "application/json", **dict(headers)}
         self._begin(status, {"Content-Length": len(body), **dict(headers)})
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
     def _begin(self, status, headers):
         self.record.status = status
@@ -129,21 +158,27 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
 
-    def _send_file(self, path, fault):
+    def send_file(self, path, fault="", headers=(), byte_range=None):
+        """Send what the request asks for, or `byte_range`. A header given as None is left out."""
         stat = path.stat()
         start, end, status = 0, stat.st_size, 200
-        headers = {"ETag": f'"{stat.st_mtime_ns}-{stat.st_size}"'}
-        asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.record.range or "")
+        headers = {"ETag": f'"{stat.st_mtime_ns}-{stat.st_size}"', **dict(headers)}
+        headers = {name: value for name, value in headers.items() if value is not None}
+        asked = re.fullmatch(r"bytes=(\d+)-(\d*)", byte_range or self.record.range or "")
         if asked and not fault.startswith("no-"):
             start, end, status = int(asked[1]), min(end, int(asked[2] or end) + 1), 206
             if start >= end:
-                self._reply(416, b"", {"Content-Range": f"bytes */{stat.st_size}"})
+                self.reply(416, b"", {"Content-Range": f"bytes */{stat.st_size}"})
                 return
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{stat.st_size}"
         if fault.startswith("no-length"):
             self._begin(status, {**headers, "Connection": "close"})
         else:
             self._begin(status, {**headers, "Content-Length": end - start})
+        if self.command == "HEAD":
+            return
+        while fault == "drip" and not self.server.stopped.wait(0.05):
+            self.wfile.write(b"\0")
         if fault in ("cut", "stall", "no-length-cut"):
             end = start + (end - start) // 2
             self.close_connection = True

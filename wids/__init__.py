@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from wids.forking import delay_fork as _delay_fork
-
 if TYPE_CHECKING:
     from wids.codecs.decoder import decode as decode
     from wids.dataset import ShardListDataset as ShardListDataset
@@ -62,7 +60,9 @@ __version__ = "1.0.0"
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'wids' has no attribute {name!r}")
-    with _delay_fork():
+    from wids.forking import delay_fork
+
+    with delay_fork():
         value = globals()[name] = getattr(import_module(f"wids.{_HOMES[name]}"), name)
     return value
 

@@ -4,15 +4,26 @@ import os
 import posixpath
 import re
 import shlex
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from wids.errors import printable
 
 PIPE = "pipe:"
 HTTP_SCHEMES = ("http", "https")
+AZURE_SCHEMES = ("az", "abfs", "abfss")
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)(?:::[a-zA-Z0-9+.-]+)*://")
 _ROOT = re.compile(r"[^/]*//[^/?#]*")
+_OBJECT_VERSION = re.compile(r"\?(versionId|versionid|generation)=[^/]*$")
+_HUB_FILE = re.compile(r"https?://[^/]+/(?:datasets/|spaces/)?[^/?]+/[^/?]+/resolve/([^/?]+)/")
+_HUB_PATH = re.compile(
+    r"hf://(?!buckets/)(?:(dataset|space|model)s/)?([^/@]+/[^/@]+)"
+    r"(?:@(refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?(?:/(.*))?",
+    re.DOTALL,
+)
+_INDEX_NAMED_BY_HASH = re.compile(r"\.[0-9a-f]{16}\.idx$")
+_AZURE_CONTAINER = re.compile(rf"({'|'.join(AZURE_SCHEMES)})://[a-z0-9$-]+@", re.IGNORECASE)
 _TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?|pzstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
 
 
@@ -57,7 +68,55 @@ def host(url: str) -> str:
 
 
 def without_query(url: str) -> str:
-    return url.partition("?")[0] if scheme(url) in HTTP_SCHEMES else url
+    """On an object store, "?" is part of the name or a wildcard, unless it asks for a version."""
+    if scheme(url) in HTTP_SCHEMES:
+        return url.partition("?")[0]
+    return url if scheme(url) in ("file", "pipe") else _OBJECT_VERSION.sub("", url)
+
+
+def without_password(url: str) -> str:
+    """`url` with nothing before its host, except for Azure's container."""
+    if is_local(url) or _AZURE_CONTAINER.match(url):
+        return url
+    return re.sub(r"^([^/]*//)[^/?#]*@", r"\1", url)
+
+
+class HubPath(NamedTuple):
+    """The parts of `hf://datasets/org/name@revision/path`."""
+
+    kind: str
+    repository: str
+    revision: str
+    path: str
+
+
+def hub_path(url: str) -> HubPath | None:
+    """What an `hf://` URL names in a repository of the Hugging Face Hub."""
+    if is_chained(url) or not (match := _HUB_PATH.fullmatch(url)):
+        return None
+    return HubPath(match[1] or "model", match[2], unquote(match[3] or "main"), match[4] or "")
+
+
+def is_hub_file(url: str) -> bool:
+    """Whether `url` has the form of the Hub's https links, which its mirrors share."""
+    return bool(_HUB_FILE.match(url))
+
+
+def named_by_command(url: str) -> str:
+    """The first URL among a `pipe:` command's words, or ""."""
+    return match[0] if (match := re.search(r"\b[a-z][a-z0-9]*://[^\s'\"]+", url)) else ""
+
+
+def is_immutable(url: str) -> bool:
+    """Whether the name settles the content: a Hub commit, an object's version, an index's hash."""
+    if _INDEX_NAMED_BY_HASH.search(without_query(url)):
+        return True
+    in_hub, link = hub_path(url), _HUB_FILE.match(url)
+    if re.fullmatch("[0-9a-f]{40}", in_hub.revision if in_hub else link[1] if link else ""):
+        return True
+    # On S3, the version "null" is whichever was written last while versioning was off.
+    names_version = scheme(url) not in HTTP_SCHEMES and without_query(url) != url
+    return names_version and not url.endswith("=null")
 
 
 def file_name(url: str) -> str:
@@ -105,6 +164,8 @@ def redact(url: str) -> str:
     """A name fit for messages: no password, signature, command argument or control character."""
     if is_local(url):
         return printable(url)
+    if _AZURE_CONTAINER.match(url):
+        return printable(url.partition("?")[0])
     if not url.startswith(PIPE):
         # A colon that no port follows opens a password, which may hold slashes.
         bare = re.sub(r"(?<=://)(?:[^/:@\[]*:(?!\d*(?:/|$)).*|[^/]*)@", "", url)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from wids.forking import allow_fork
 
@@ -54,10 +54,17 @@ class Wait:
                 time.sleep(min(left, _POLL_SECONDS))
             self.check()
 
+    def for_future(self, future: Future[Any]) -> bool:
+        """Wait a moment, and return whether `future` is done."""
+        with allow_fork():
+            is_done = bool(wait([future], _POLL_SECONDS).done)
+        self.check()
+        return is_done
+
     def check(self) -> None:
         """Log the wait if that is due. For loops that do their own blocking."""
         _stop_if_abandoned()
-        if self.seconds < FIRST_NOTICE_SECONDS:
+        if not self.what or self.seconds < FIRST_NOTICE_SECONDS:
             return
         now = time.monotonic()
         for what, when in _last_notices.copy().items():
@@ -85,13 +92,8 @@ def wait_until(ready: Callable[[], object], what: str, seconds: float) -> bool:
 def result_of(future: Future[T], what: str = "") -> T:
     """Wait for work that has its own time limit. Leave out `what` if it logs its own waits too."""
     waiting = Wait(what)
-    while True:
-        _stop_if_abandoned()
-        with allow_fork():
-            if wait([future], _POLL_SECONDS).done:
-                break
-        if what:
-            waiting.check()
+    while not waiting.for_future(future):
+        pass
     return future.result()
 
 

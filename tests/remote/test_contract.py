@@ -1,4 +1,4 @@
-"""What every kind of origin must do: nginx, MinIO, a failing HTTP server, and a plain back end."""
+"""What every kind of origin must do, through its real client, against a server on loopback."""
 
 import gc
 import gzip
@@ -9,15 +9,17 @@ import random
 import shutil
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 
 import fsspec
 import pytest
 import real_servers
-from helpers import cached_shards, finish_prefetching, missing, text_of, write_shards, write_tar
+from helpers import cached_shards, finish_prefetching, require, text_of, write_shards, write_tar
+from hub_server import REPOSITORY, Hub
 from servers import FaultyServer
+from store_servers import Azure, Gcs
 
 from wids import DownloadError, ShardError, ShardListDataset, create_descriptor
 
@@ -52,8 +54,7 @@ def nginx(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
-    if not find_spec("s3fs"):
-        missing("install wids[s3]")
+    require("s3fs")
     with real_servers.minio(tmp_path_factory.mktemp("minio")) as url:
         options = {"endpoint_url": url, "key": "testkey", "secret": "testsecret"}
         fsspec.filesystem("s3", skip_instance_cache=True, **options).mkdir("bucket")
@@ -71,22 +72,50 @@ def fail_each_path_once():
     return fault
 
 
-@pytest.fixture(params=["nginx", "minio", "faulty", "memory"])
-def site(request, tmp_path):
-    name = uuid.uuid4().hex
-    if request.param == "nginx":
-        url, root = request.getfixturevalue("nginx")
-        site = Site(root / name, f"{url}/{name}")
-    elif request.param == "minio":
-        options = request.getfixturevalue("s3")
-        site = Site(tmp_path, f"s3://bucket/{name}", options, fsspec.filesystem("s3", **options))
-    elif request.param == "memory":
-        site = Site(tmp_path, f"memory://{name}", {}, fsspec.filesystem("memory"))
-    else:
-        server = FaultyServer(tmp_path).__enter__()
+def start_site(kind, request, folder):
+    def running(server):
         request.addfinalizer(server.__exit__)
-        server.fault = fail_each_path_once()
-        site = Site(tmp_path, server.url)
+        return server.__enter__()
+
+    name = uuid.uuid4().hex
+    match kind:
+        case "nginx":
+            url, root = request.getfixturevalue("nginx")
+            return Site(root / name, f"{url}/{name}")
+        case "minio":
+            options = request.getfixturevalue("s3")
+            return Site(folder, f"s3://bucket/{name}", options, fsspec.filesystem("s3", **options))
+        case "memory":
+            return Site(folder, f"memory://{name}", {}, fsspec.filesystem("memory"))
+        case "faulty":
+            server = running(FaultyServer(folder))
+            server.fault = fail_each_path_once()
+            return Site(folder, server.url)
+        case "tls":
+            authority = request.getfixturevalue("authority")
+            server = running(FaultyServer(folder, tls=authority.context))
+            return Site(folder, server.url, {"ssl": authority.path})
+        case "hub":
+            require("huggingface_hub")
+            return Site(folder / "set", f"hf://{REPOSITORY}/set", running(Hub(folder)).options)
+        case "gcs":
+            require("gcsfs")
+            options = {"endpoint_url": running(Gcs(folder)).url, "token": "anon", "project": "test"}
+            return Site(folder / "set", "gs://bucket/set", options)
+        case "azure":
+            require("adlfs")
+            url = "abfss://box@account.dfs.core.windows.net/set"
+            return Site(folder / "set", url, running(Azure(folder)).options)
+        case _:
+            server = running(getattr(require("file_servers"), kind.capitalize())(folder))
+            return Site(folder / "set", f"{server.url}/set", server.options)
+
+
+@pytest.fixture(
+    params=["nginx", "minio", "faulty", "memory", "tls", "hub", "gcs", "azure", "sftp", "ftp"]
+)
+def site(request, tmp_path):
+    site = start_site(request.param, request, tmp_path)
     write_shards(site.folder, [20, 20, 20], size=30_000)
     create_descriptor(site.folder, site.folder / "d.json")
     site.publish()
@@ -175,6 +204,21 @@ def test_forked_workers_after_the_parent_has_read(site, remote):
     batches = data.DataLoader(ds, 15, num_workers=2, multiprocessing_context="fork")
     assert [label for batch in batches for label in batch[".cls"].tolist()] == list(range(60))
     assert site.open(remote="range", cache_dir=site.folder / "other")[59][".cls"] == 59
+
+
+def test_threads_share_a_dataset(site):
+    ds = site.open(remote="range")
+    batches = [range(first, 60, 6) for first in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        for samples, indices in zip(pool.map(ds.__getitems__, batches), batches, strict=True):
+            assert_right(samples, indices)
+
+
+def test_a_folder_with_a_dot_in_its_name(site):
+    write_shards(site.folder / "set-v1.0", [2, 2])
+    site.publish()
+    slash = "/" if site.url.startswith("http") else ""  # a server would send the folder's page
+    assert site.open(f"set-v1.0{slash}").column("cls") == [0, 1, 2, 3]
 
 
 def collect_then_pass(sample):

@@ -71,7 +71,7 @@ def test_a_flipped_bit_is_caught_by_the_md5sum(server, cache):
 
 
 @pytest.mark.parametrize("status", [401, 403, 404])
-def test_lasting_faults_are_prompt(server, status, cache):
+def test_a_refusal_from_a_host_that_never_answered_is_final(server, status, cache):
     server.faults = [status] * 9
     with pytest.raises(DownloadError, match=rf"shard-000\.tar: the server answered {status}"):
         unpinned(server)[0]

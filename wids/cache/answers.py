@@ -13,11 +13,21 @@ if TYPE_CHECKING:
     from wids.remote.origin import Origin
 
 _MAGIC, _FILE_NAME = b"WIDSCOPY", "v1.copy"
+_EXISTS = b"+"
 
 
-def peek(store: Store, url: str, size: int) -> bytes:
-    """The beginning of a file."""
-    return _remembered(store, url, "peek", lambda origin: origin.read(size)[:size])
+def peek(store: Store, url: str, size: int) -> bytes | None:
+    """The beginning of a file. None if there is none, as when `url` is a folder in a store."""
+    from wids.remote.origin import MissingError
+
+    def begin(origin: "Origin") -> bytes:
+        try:
+            return _EXISTS + origin.read(size)[:size]
+        except MissingError:
+            return b""
+
+    answer = _remembered(store, url, f"first {size}", begin)
+    return answer.removeprefix(_EXISTS) if answer else None
 
 
 def read_whole(store: Store, url: str, most_bytes: int) -> bytes:
@@ -41,6 +51,8 @@ def _remembered(store: Store, url: str, name: str, question: Callable[["Origin"]
         last = stored[container.unpack(_MAGIC, stored, 1)[0]]
     except DamagedIndexError:
         last = None
+    if last is not None and urls.is_immutable(url):
+        return last
     ask = store.remote.ask if last is None else store.remote.ask_if_reachable
     answer = ask(url, question)
     if answer is None:

@@ -11,6 +11,7 @@ from wids import urls
 from wids.cache.directory import Cache, digest
 from wids.cache.draft import Destination
 from wids.cache.entry import KEEP_MARK, CacheEntry
+from wids.cache.notes import SharedNotes
 from wids.cache.shard_file import Provenance, ShardFile
 from wids.cache.unpack import sniff_compression, unpack
 from wids.errors import ShardError
@@ -43,6 +44,7 @@ class Store:
         self.counts: Counter[str] = Counter()
         self.keep = keep
         self._localname = localname
+        self._notes = SharedNotes(cache)
         self._working_directory = os.getcwd()
         self._checked_versions: dict[tuple[int, str], tuple[int | None, str]] = {}
 
@@ -54,7 +56,7 @@ class Store:
     def remote(self) -> "Remote":
         from wids.remote.client import Remote  # local data never pays for these imports
 
-        return Remote(self.credentials, self.counts)
+        return Remote(self.credentials, self.counts, self._notes)
 
     def local_path(self, url: str) -> str | None:
         """The user's own file for `url`, if there is one."""

@@ -54,12 +54,7 @@ def _is_descriptor(name: str, store: Store) -> bool:
     elif is_remote_pattern(name) or _BRACES.search(name):
         return False
     else:
-        from wids.remote.origin import MissingError
-
-        try:
-            beginning = answers.peek(store, name, BLOCK)
-        except MissingError:
-            return False
+        beginning = answers.peek(store, name, BLOCK) or b""
     # Strip white space, byte order marks, and the NULs of UTF-16.
     opens_as_json = beginning.lstrip(b" \t\r\n\xef\xbb\xbf\xff\xfe\0").startswith((b"{", b"["))
     return opens_as_json and not is_header(beginning)
@@ -119,13 +114,8 @@ def _check_ends(pattern: str, size: int, store: Store) -> None:
 def _exists(url: str, store: Store) -> bool:
     if (path := store.local_path(url)) is not None:
         return os.path.exists(path) or bool(glob.glob(path, recursive=True))
-    from wids.remote.origin import MissingError
-
-    try:
-        answers.peek(store, list_remote(url, store)[0], 1)
-    except (MissingError, IndexError):
-        return False
-    return True
+    found = list_remote(url, store)
+    return bool(found) and answers.peek(store, found[0], 1) is not None
 
 
 def _expand_wildcards(name: str, store: Store) -> list[str]:

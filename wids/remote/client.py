@@ -1,110 +1,142 @@
-"""One process's dealings with origins: what it has checked, what it cannot reach, what it moved."""
+"""One dataset's dealings with origins: finding each URL's back end, and asking with retries."""
 
-import asyncio
 import logging
+import os
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
-
-from tenacity import AsyncRetrying, Retrying
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from wids import urls
 from wids.errors import DownloadError
-from wids.remote import retry
+from wids.forking import delay_fork
+from wids.process import in_threads
+from wids.remote.batch import Batch
+from wids.remote.batch import RangeRequest as RangeRequest
 from wids.remote.credentials import Credentials
-from wids.remote.origin import (
-    MAX_CONNECTIONS,
-    Origin,
-    PassingError,
-    UnreachableError,
-    Version,
-    run,
-)
+from wids.remote.host import Host, Notes, max_connections
+from wids.remote.origin import MissingError, Origin, PassingError, RefusedError, Version
+from wids.remote.retry import Retry
 
 T = TypeVar("T")
 logger = logging.getLogger("wids")
 
 _OFFLINE_SECONDS = 60
-
-
-class RangeRequest(NamedTuple):
-    origin: Origin
-    start: int
-    end: int
-    accept: Callable[[bytes, int | None], None]
-    """Takes the reply and the file's stated size, or raises `DamagedError` if they are wrong."""
+_MAX_ORIGINS = 16_384
+_IDLE_CONNECTION_SECONDS = 15
+"""How long aiohttp keeps a connection that nothing uses."""
+_WRITES_AT_ONCE = 8
 
 
 class Remote:
-    def __init__(self, credentials: Credentials, counts: Counter[str]) -> None:
+    """Safe to share among threads, and to use on both sides of a fork."""
+
+    def __init__(
+        self, credentials: Credentials, counts: Counter[str], notes: Notes | None = None
+    ) -> None:
         self._credentials = credentials
         self._counts = counts
-        self._offline_until: dict[str, float] = {}
+        self._notes: Notes = {} if notes is None else notes
+        self._origins: dict[str, Origin] = {}
+        self._hosts: dict[str, Host] = {}
+        self._made_under = os.getpid(), credentials.revision
 
     def origin(self, url: str) -> Origin:
-        kind: type[Origin]
-        if url.startswith(urls.PIPE):
-            from wids.remote.pipe import PipeOrigin as kind
-        elif urls.scheme(url) in urls.HTTP_SCHEMES and not urls.is_chained(url):
-            from wids.remote.http import HttpOrigin as kind
-        else:
-            from wids.remote.filesystems import FsspecOrigin as kind
-        origin = kind(
-            url, self._credentials.for_url(url), self._credentials.hint(url), self._counts
-        )
-        origin.connect()
-        return origin
+        """The origin of `url`. Recent ones are kept, so this is cheap to call for each batch."""
+        if self._made_under != (present := (os.getpid(), self._credentials.revision)):
+            self._origins, self._hosts, self._made_under = {}, {}, present
+        return self._origins.get(url) or self._new_origin(url)
 
     def version(self, url: str) -> Version | None:
-        """The file's present version, or None if its origin cannot be reached."""
+        """The file's present version, or None if a cached copy should serve unchecked."""
+        if urls.is_immutable(url):
+            return None
         return self.ask_if_reachable(url, lambda origin: origin.version())
 
+    @delay_fork()
     def ask(self, url: str, question: Callable[[Origin], T]) -> T:
         """Put a question to the origin of `url`, trying again after passing faults."""
         origin = self.origin(url)
-        return Retrying(**retry.policy(origin))(question, origin)
+        return Retry(origin).persist(lambda: question(origin))
+
+    @delay_fork()
+    def ask_if_reachable(self, url: str, question: Callable[[Origin], T]) -> T | None:
+        """Ask for what the cache can stand in for. None if the host is down or turns us away."""
+        origin = self.origin(url)
+        if time.monotonic() < origin.host.offline_until:
+            return None
+        try:
+            return Retry(origin, optional=True).persist(lambda: question(origin))
+        except MissingError:
+            raise
+        except (PassingError, RefusedError) as error:
+            # Spare a thousand shards the same wait.
+            origin.host.offline_until = time.monotonic() + _OFFLINE_SECONDS
+            logger.warning("Using this host's cached files unchecked: %s", error)
+            return None
 
     def read(self, url: str, most_bytes: int) -> bytes:
         """A small file, such as an index. Stops soon after `most_bytes`."""
         return self.ask(url, lambda origin: origin.read(most_bytes))
 
+    @delay_fork()
     def read_ranges(self, requests: Sequence[RangeRequest]) -> list[DownloadError | None]:
         """Make all the requests together. Each gives None, or its last error."""
+        batch, now = Batch(requests), time.monotonic()
+        for host in batch.hosts:
+            host.last_batch_time = now
+        # Idle connections hold file descriptors too, so the hosts in use share the allowance.
+        since = now - _IDLE_CONNECTION_SECONDS
+        in_use = sum(host.last_batch_time > since for host in list(self._hosts.values()))
+        return batch.read(max(1, max_connections() // max(1, in_use)))
 
-        async def attempt(request: RangeRequest, slots: asyncio.Semaphore) -> None:
-            async with slots:
-                data, size = await request.origin.read_range(request.start, request.end)
-            request.accept(data, size)
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Store small files of one folder tree, by URL. On the Hub, that is one commit."""
+        if files and self.origin(first := next(iter(files))).writes_in_commits:
+            self.ask(first, lambda origin: origin.commit(files))
+            return
 
-        async def persist(request: RangeRequest, slots: asyncio.Semaphore) -> DownloadError | None:
-            try:
-                await AsyncRetrying(**retry.policy(request.origin))(attempt, request, slots)
-            except DownloadError as error:
-                return error
-            return None
+        def write_one(url: str) -> None:
+            self.ask(url, lambda origin: origin.write(files[url]))
 
-        async def gather() -> list[DownloadError | None]:
-            slots = asyncio.Semaphore(MAX_CONNECTIONS)
-            return await asyncio.gather(*(persist(request, slots) for request in requests))
+        list(in_threads(write_one, list(files), _WRITES_AT_ONCE))
 
-        return run(gather())
+    @delay_fork()
+    def _new_origin(self, url: str) -> Origin:
+        name = _host_name(url)
+        host = self._hosts.get(name) or self._hosts.setdefault(
+            name, Host(name, self._counts, self._notes)
+        )
+        options, hint = self._credentials.for_url(url), self._credentials.hint(url)
+        origin = _back_end(url)(url, options, hint, host)
+        if url.startswith(urls.PIPE):
+            return origin  # each download gives it a scratch file of its own
+        if len(self._origins) >= _MAX_ORIGINS:
+            self._origins = {}
+        return self._origins.setdefault(url, origin)
 
-    def ask_if_reachable(self, url: str, ask: Callable[[Origin], T]) -> T | None:
-        """Ask for what the cache can stand in for, so with less patience than usual."""
-        host = urls.host(url)
-        if time.monotonic() < self._offline_until.get(host, 0):
-            return None
-        origin = self.origin(url)
-        for retries in (1, 4):
-            try:
-                return Retrying(**retry.policy(origin, retries=retries))(ask, origin)
-            except UnreachableError as error:
-                # Spare a thousand shards the same wait.
-                self._offline_until[host] = time.monotonic() + _OFFLINE_SECONDS
-                logger.warning("Using this host's cached files unchecked: %s", error)
-                return None
-            except PassingError as error:
-                failure = error
-        logger.warning("Using the cached copy unchecked: %s", failure)
-        return None
+
+def _back_end(url: str) -> Callable[[str, dict[str, object], str, Host], Origin]:
+    """Imports each on first use, since their libraries are slow to load, and some are extras."""
+    if url.startswith(urls.PIPE):
+        from wids.remote.pipe import PipeOrigin
+
+        return PipeOrigin
+    if urls.hub_path(url) or urls.is_hub_file(url):
+        from wids.remote.hub import HubFile, HubRepository
+
+        return HubFile if urls.is_hub_file(url) else HubRepository
+    if urls.scheme(url) in urls.HTTP_SCHEMES and not urls.is_chained(url):
+        from wids.remote.http import HttpOrigin
+
+        return HttpOrigin
+    from wids.remote.connections import fsspec_origin
+
+    return fsspec_origin
+
+
+def _host_name(url: str) -> str:
+    """Whom a request goes to, fit for messages."""
+    if url.startswith(urls.PIPE):
+        url = urls.named_by_command(url) or urls.redact(url).partition(" ")[0]
+    return urls.redact(urls.host(url)) if "://" in url else url

@@ -5,8 +5,8 @@ from typing import Any
 
 from wids import urls
 
-_FIXED_ENDPOINT_SCHEMES = frozenset({"s3", "s3a", "gs", "gcs", "hf"})
-"""These name a bucket or a repository. The host comes from the options, never from the URL."""
+_FIXED_ENDPOINT_SCHEMES = frozenset({"s3", "s3a", "gs", "gcs", "hf", "az"})
+"""These name a bucket, a container or a repository. Only the options choose the host."""
 
 
 class Credentials:
@@ -17,6 +17,20 @@ class Credentials:
         self._by_prefix = {key: options.pop(key) for key in list(options) if "://" in key}
         self._plain = options
         self._named: set[str] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        contexts = (options.get("ssl") for options in (self._plain, *self._by_prefix.values()))
+        if any(type(context).__name__ == "SSLContext" for context in contexts):
+            raise TypeError(
+                "An SSLContext cannot be pickled, as spawned workers need. "
+                'Set storage_options={"ssl": ...} to the path of the authority\'s PEM file.'
+            )
+        return vars(self)
+
+    @property
+    def revision(self) -> int:
+        """Changes whenever `for_url` may."""
+        return len(self._named)
 
     def trust(self, named: Iterable[str]) -> None:
         """Note URLs that the calling program named itself."""
@@ -43,6 +57,9 @@ class Credentials:
 
 def _audience(url: str) -> str:
     scheme = urls.scheme(url)
+    if scheme in urls.AZURE_SCHEMES:
+        # Only the form container@account.dfs.core.windows.net names a host.
+        return urls.host(url) if "." in urls.root(url) else "az"
     return scheme if scheme in _FIXED_ENDPOINT_SCHEMES else urls.host(url)
 
 

@@ -1,6 +1,8 @@
-"""Files on S3, GCS, the Hugging Face Hub, or any other fsspec back end."""
+"""Files on fsspec's back ends, and above all on object stores, whose calls are coroutines."""
 
 import asyncio
+import os
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,137 +10,136 @@ from typing import Any
 import fsspec
 
 from wids import urls
-from wids.errors import DownloadError
 from wids.process import per_process
-from wids.remote.origin import (
-    MAX_CONNECTIONS,
-    Body,
-    Origin,
-    PassingError,
-    UnreachableError,
-    Version,
-    run,
-)
+from wids.remote import libraries, loop
+from wids.remote.host import Host, max_connections
+from wids.remote.origin import Body, MissingError, Origin, PassingError, Version
 
-_CHUNK_BYTES = 16 << 20
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
+_FIRST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 1 << 20, 16 << 20
+_LISTING_TIMEOUTS = 20
+"""A listing is one call, however many pages it has."""
 _TAG_KEYS = (
     *("ETag", "etag", "generation", "blob_id", "xet_hash"),
     *("LastModified", "last_modified", "mtime", "modify", "created"),
 )
 
-_file_systems = per_process(dict[str, Any])
+_stores = per_process(dict[str, asyncio.Future[Any]])
 
 
 class FsspecOrigin(Origin):
-    def connect(self) -> None:
-        """Import the back end and set it up. Some do network I/O on the loop for that."""
-        scheme = urls.scheme(self.url)
-        key = repr((self.url if urls.is_chained(self.url) else urls.root(self.url), self.options))
-        options = {**self.options, "skip_instance_cache": True}
-        if _EXTRAS.get(scheme) == "s3":
-            pool = {"max_pool_connections": MAX_CONNECTIONS}
-            options["config_kwargs"] = pool | options.get("config_kwargs", {})
-        with self._faults():
-            try:
-                if key not in _file_systems():
-                    _file_systems()[key] = fsspec.core.url_to_fs(self.url, **options)[0]
-            except ImportError as error:
-                remedy = f"Install the extra: wids[{_EXTRAS[scheme]}]." if scheme in _EXTRAS else ""
-                raise DownloadError(f"{self.describe(error)} {remedy}".strip()) from None
-            self._fs = _file_systems()[key]
-            self._path = (
-                fsspec.core.url_to_fs(self.url, **options)[1]
-                if urls.is_chained(self.url)
-                else self._fs._strip_protocol(self.url)
-            )
+    def __init__(self, url: str, options: dict[str, Any], hint: str, host: Host) -> None:
+        super().__init__(url, options, hint, host)
+        with libraries.faults(self), libraries.importing(self):
+            self.back_end = fsspec.get_filesystem_class(urls.scheme(url))
+            self.path, from_url = self.split_url()
+        self.settings: dict[str, Any] = from_url | options | {"skip_instance_cache": True}
+
+    def split_url(self) -> tuple[str, dict[str, Any]]:
+        """The path on the file system, and the settings that the URL holds."""
+        return self.back_end._strip_protocol(self.url), self.back_end._get_kwargs_from_urls(
+            self.url
+        )
+
+    @abstractmethod
+    async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        """Call a method of the file system on this path, with a fresh look at any listings."""
+
+    @abstractmethod
+    def chunks(self, offset: int, size: int | None) -> Iterator[bytes]: ...
 
     def version(self) -> Version:
-        self.counts["requests"] += 1
-        with self._faults():
-            if urls.scheme(self.url) == "hf":
-                # Any other fresh look lists the whole folder, or leaves out the hashes.
-                info = self._fs.info(self._path, refresh=True, expand_info=True)
-            else:
-                self._fs.invalidate_cache(self._path)
-                info = self._fs.info(self._path)
-            if info["type"] == "directory":
-                raise FileNotFoundError(self._path)
-        return Version(
-            info["size"], next((str(info[key]) for key in _TAG_KEYS if info.get(key)), "")
-        )
+        info = self.run(libraries.call(self, self.call("info")))
+        if info["type"] == "directory":
+            raise MissingError(f"{self.label} is a folder. Check the URL.")
+        tag = next((str(info[key]) for key in _TAG_KEYS if info.get(key)), "")
+        return Version(info["size"], tag)
 
     @contextmanager
     def open(self, offset: int = 0, known: Version | None = None) -> Iterator[Body]:
         version = self.version()
         offset = offset if version == known and version.tag else 0
-        yield Body(version, offset, self._chunks(offset, version))
+
+        def checked_chunks() -> Iterator[bytes]:
+            yield from self.chunks(offset, version.size)
+            # The chunks are separate requests, so they could come from two versions.
+            if not urls.is_immutable(self.url) and self.version() != version:
+                raise PassingError(f"{self.label} changed during its download.")
+
+        yield Body(version, offset, checked_chunks())
+
+    def read(self, most_bytes: int) -> bytes:
+        # What cannot change needs no look at its version, so a small file takes one request.
+        if urls.is_immutable(self.url):
+            data = self.run(self.read_range(0, _FIRST_CHUNK_BYTES))[0]
+            if len(data) < _FIRST_CHUNK_BYTES:
+                return data
+        return super().read(most_bytes)
 
     async def read_range(self, start: int, end: int) -> tuple[bytes, int | None]:
-        self.counts["requests"] += 1
-        with self._faults():
-            if self._fs.async_impl:
-                data = await self._fs._cat_file(self._path, start=start, end=end)
-            else:
-                options = {"cache_type": "none"} if urls.scheme(self.url) == "hf" else {}
-                data = await asyncio.to_thread(self._fs.cat_file, self._path, start, end, **options)
+        data = await libraries.call(self, self.call("cat_file", start=start, end=end), end - start)
         self.counts["bytes"] += len(data)
         return data, None
 
     def glob(self) -> list[str]:
-        with self._faults():
-            self._fs.invalidate_cache()
-            files = self._fs.glob(self._path, detail=True)
-        # Keep the URL's own beginning: some back ends leave the host out of their paths.
-        start = self.url.removesuffix(self._path.lstrip("/"))
-        return [start + path.lstrip("/") for path, info in files.items() if info["type"] == "file"]
+        timeouts = _LISTING_TIMEOUTS if self.host.has_answered() else 1
+        files = self.run(libraries.call(self, self.call("glob", detail=True), 0, timeouts))
+        # Keep the URL's own beginning: a back end's paths may start with a bucket, with Azure's
+        # container, or after the host.
+        start = urls.root(self.url)
+        before = len(self.path.strip("/")) - len(self.url[len(start) :].strip("/"))
+        found = (path.lstrip("/") for path, info in files.items() if info["type"] == "file")
+        return [f"{start}/{path[before:]}" for path in found]
 
     def write(self, data: bytes) -> None:
-        with self._faults():
-            if not self._fs.async_impl:  # on an object store, this would make a bucket
-                self._fs.makedirs(self._fs._parent(self._path), exist_ok=True)
-            self._fs.pipe_file(self._path, data)
+        self.run(libraries.call(self, self.call("pipe_file", data), len(data)))
 
-    def _chunks(self, offset: int, version: Version) -> Iterator[bytes]:
-        if self._fs.async_impl and version.size is not None:
-            for start in range(offset, version.size, _CHUNK_BYTES):
-                yield run(self.read_range(start, min(start + _CHUNK_BYTES, version.size)))[0]
+
+class StoreOrigin(FsspecOrigin):
+    """S3, GCS, Azure, and other back ends with coroutines."""
+
+    def __init__(self, url: str, options: dict[str, Any], hint: str, host: Host) -> None:
+        super().__init__(url, options, hint, host)
+        if urls.scheme(url) in ("s3", "s3a"):
+            pool = {"max_pool_connections": max_connections()}
+            self.settings["config_kwargs"] = pool | self.settings.get("config_kwargs", {})
         else:
-            # Read on this thread: a pool's threads would hold up the program's exit.
-            with self._faults(), self._fs.open(self._path, "rb") as file:
-                self.counts["requests"] += 1
-                file.seek(offset)
-                while chunk := file.read(_CHUNK_BYTES):
-                    self.counts["bytes"] += len(chunk)
-                    yield chunk
-        # Each chunk is a request of its own, so they could come from two versions.
-        if self.version() != version:
-            raise PassingError(f"{self.label} changed during its download.")
+            self.most_requests = 100  # the size of aiohttp's pool
+        # gcsfs defaults to a subclass that opens a gRPC channel, which does not survive a fork.
+        # Only zonal buckets need it, and gcsfs' own variable asks for it.
+        is_asked_for = os.environ.get("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT")
+        if self.back_end.__name__ == "ExtendedGcsFileSystem" and not is_asked_for:
+            from gcsfs.core import GCSFileSystem
 
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
+            self.back_end = GCSFileSystem
+        self._key = repr((self.back_end, self.settings))
+
+    async def file_system(self) -> Any:
+        """This process's file system for these settings."""
+        if self._key not in _stores():
+            # Looking for credentials blocks, and some back ends wait for the loop meanwhile.
+            settings = self.settings | {"loop": asyncio.get_running_loop()}
+            making = loop.in_thread(lambda: self.back_end(**settings))
+            _stores()[self._key] = asyncio.ensure_future(making)
+        made = _stores()[self._key]
         try:
-            yield
-        except DownloadError:
+            return made.result() if made.done() else await asyncio.shield(made)
+        except Exception:
+            _stores().pop(self._key, None)
             raise
-        except Exception as error:
-            if status := _status_of(error):
-                raise self.status_error(status, str(error)) from None
-            credentials = "Credential" in type(error).__name__
-            if credentials or isinstance(error, ValueError | TypeError | NotImplementedError):
-                raise DownloadError(f"{self.describe(error)} Check storage_options.") from None
-            raise UnreachableError(self.describe(error)) from None
 
+    async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        file_system = await self.file_system()
+        if method in ("info", "glob"):
+            file_system.invalidate_cache()
+        return await getattr(file_system, f"_{method}")(self.path, *arguments, **options)
 
-def _status_of(error: Exception) -> int | None:
-    """The HTTP status behind a back end's error. Each back end keeps it somewhere else."""
-    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-    if isinstance(response, dict):  # botocore
-        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    else:  # huggingface_hub, gcsfs
-        status = getattr(response, "status_code", None) or getattr(error, "code", None)
-    if isinstance(status, int) and status >= 400:
-        return status
-    if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
-        return 403
-    return 404 if isinstance(error, FileNotFoundError) else None
+    def chunks(self, offset: int, size: int | None) -> Iterator[bytes]:
+        if size is None:
+            whole = self.call("cat_file", start=offset or None)
+            yield self.run(libraries.call(self, whole, 0, _LISTING_TIMEOUTS))
+            return
+        # Each must come within its time limit, so a slow link needs small ones.
+        step = _FIRST_CHUNK_BYTES
+        while offset < size:
+            yield self.run(self.read_range(offset, min(offset + step, size)))[0]
+            offset, step = offset + step, min(4 * step, _LARGEST_CHUNK_BYTES)

@@ -1,189 +1,295 @@
 """Files over HTTP(S).
 
-Requests go straight to the aiohttp session of fsspec's file system, because fsspec's own calls
-hide the status: they pass off a whole file as a range, and a 500 as a missing file.
+Requests go straight to aiohttp, because fsspec's own calls hide the status: they pass off a whole
+file as a range, and a 500 as a missing file.
 """
 
 import asyncio
 import re
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Coroutine, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
-from fsspec.asyn import get_loop
-from fsspec.implementations.http import HTTPFileSystem
 from yarl import URL
 
 from wids import limits, urls
 from wids.errors import DownloadError
-from wids.process import per_process
+from wids.forking import lazy_property
+from wids.remote import http_headers, http_routes, loop
+from wids.remote.host import Host
+from wids.remote.http_routes import Route
+from wids.remote.loop import Watchdog
 from wids.remote.origin import (
     Body,
     DamagedError,
     NoRangesError,
     Origin,
     PassingError,
+    RefusedError,
     UnreachableError,
     Version,
-    run,
-    stall_seconds,
+    first_bytes,
 )
 
-_MAX_RETRY_AFTER_SECONDS = 120
-_ROUTE_OPTIONS = ("proxy", "proxy_auth", "proxy_headers", "ssl")
-"""These say how to reach any host. All other options may be credentials for one."""
+Response = aiohttp.ClientResponse
 
-_file_systems = per_process(dict[str, HTTPFileSystem])
-
-
-class _ListingError(Exception):
-    """Carries a fault past fsspec's walk, which takes any OSError for an empty folder."""
-
-
-class _FileSystem(HTTPFileSystem):  # type: ignore[misc]
-    async def _ls(self, *arguments: Any, **options: Any) -> Any:
-        try:
-            return await super()._ls(*arguments, **options)
-        except FileNotFoundError:
-            raise
-        except OSError as error:
-            raise _ListingError from error
+_REDIRECTS = (301, 302, 303, 307, 308)
+_FAULTS = (aiohttp.ClientError, asyncio.TimeoutError, OSError, EOFError, ValueError, TypeError)
+_PROXY_ADVICE = "Check the proxy and its password: HTTPS_PROXY, HTTP_PROXY and NO_PROXY."
 
 
 class HttpOrigin(Origin):
+    def __init__(self, url: str, options: dict[str, Any], hint: str, host: Host) -> None:
+        super().__init__(url, options, hint, host)
+        self.link = url
+        """The http(s) URL of the file."""
+        self.request_options = options
+        self.stall_seconds = loop.stall_seconds()
+        self._routes: dict[URL, tuple[URL, Route]] = {}
+        self._resumable: Version | None = None
+
+    @lazy_property
+    def address(self) -> URL:
+        return verbatim(self.link)
+
     def version(self) -> Version:
         # Presigned URLs refuse HEAD.
         with self._response({"Range": "bytes=0-0"}) as response:
-            if response.status == 206:
-                run(response.content.read(1))  # so that the connection can serve again
+            if response.status == 206 and response.content_length == 1:
+                self.run(self._read_some(response))  # so that the connection can serve again
             return _version_of(response)
 
     @contextmanager
     def open(self, offset: int = 0, known: Version | None = None) -> Iterator[Body]:
-        if offset and known and known.tag:
-            with self._response({"Range": f"bytes={offset}-"}) as response:
-                version, start = _version_of(response), _start_of(response)
-                if response.status == 200 or (version, start) == (known, offset):
-                    yield Body(version, start, self._chunks(response))
+        if offset and known and known == self._resumable:
+            with self._response({"Range": f"bytes={offset}-", "If-Range": known.tag}) as response:
+                stated = http_headers.content_range(response.headers)
+                if response.status == 200:
+                    yield self._body(response, 0)
                     return
-        with self._response({}) as response:
-            if response.status != 200:
-                raise self.status_error(response.status, response.reason or "")
-            yield Body(_version_of(response), 0, self._chunks(response))
+                if (_version_of(response), stated.start) == (known, offset):
+                    yield self._body(response, offset)
+                    return
+        with self._whole_file(self.get({})) as response:
+            yield self._body(response, 0)
+
+    def read(self, most_bytes: int) -> bytes:
+        # One request serves, so `get` would gain nothing by remembering a redirect.
+        with self._whole_file(self.follow("GET", self.address, {})) as response:
+            chunks = self.chunks(response)
+            # A shard is stored as it comes and unpacked later, but these files are used at once.
+            if not (coding := http_headers.content_coding(response.headers)):
+                return first_bytes(chunks, most_bytes)
+            try:
+                return first_bytes(http_headers.decoded(chunks, coding), most_bytes)
+            except zlib.error as error:
+                raise DamagedError(f"{self.label} is not valid {coding}: {error}.") from None
+            except LookupError:
+                raise DownloadError(
+                    f"{self.label} came with Content-Encoding {urls.scrub(coding)}. "
+                    "Serve it plain, or with gzip."
+                ) from None
 
     async def read_range(self, start: int, end: int) -> tuple[bytes, int | None]:
-        with self._faults():
-            async with await self._get({"Range": f"bytes={start}-{end - 1}"}) as response:
-                if response.status == 200:
-                    raise NoRangesError(f"{self.label}: the server ignores range requests.")
-                if response.status == 416 or _start_of(response) != start:
-                    raise DamagedError(f"{self.label}: the server has no bytes {start} to {end}.")
-                size = _version_of(response).size
-                if size is not None and size < end:
-                    return b"", size
-                data = await response.content.readexactly(end - start)
-                self.counts["bytes"] += len(data)
-                return data, size
+        parts: list[bytes] = []
+        size = None
+        validators = set()
+        try:
+            with Watchdog(self.stall_seconds) as watchdog:
+                # A server may answer with only the first part of a range, or with more around it.
+                while start < end:
+                    response = await self.get({"Range": f"bytes={start}-{end - 1}"})
+                    try:
+                        at, last, size = self._stated_range(response, start, end)
+                        if size is not None and size < end:
+                            return b"", size
+                        validators.add(http_headers.validator(response.headers))
+                        last = min(last, end)
+                        while at < last:
+                            if not (chunk := await response.content.readany()):
+                                raise EOFError(f"the reply stops {last - at} bytes early")
+                            parts.append(chunk[max(0, start - at) : last - at])
+                            at += len(chunk)
+                            watchdog.moved(len(chunk))
+                        start = last
+                    finally:
+                        response.release()
+        except _FAULTS as error:
+            raise self._translate(error) from None
+        if len(validators) > 1:
+            raise DamagedError(f"{self.label} changed between two parts of a range.")
+        data = b"".join(parts)
+        self.counts["bytes"] += len(data)
+        return data, size
 
     def glob(self) -> list[str]:
+        pattern = urls.without_password(self.link)
         with self._faults():
-            # fsspec would carry our headers along a redirect to another host.
-            options = {**self.options, "allow_redirects": not self.options}
-            options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity"}
             try:
-                files = _file_system(options).glob(self.url, detail=True)
-            except _ListingError as error:
-                raise UnreachableError(self.describe(error.__cause__ or error)) from None
-            except aiohttp.ClientResponseError as error:
-                raise self.status_error(error.status, error.message) from None
-        return [url for url, info in files.items() if info["type"] == "file"]
+                found = self.run(
+                    http_routes.list_matches(pattern, self.address, self.request_options)
+                )
+            except http_routes.ListingError as error:
+                raise self._translate(error.__cause__ or error) from None
+        self.host.note_answer()
+        return found
 
-    @contextmanager
-    def _response(self, headers: dict[str, str]) -> Iterator[aiohttp.ClientResponse]:
-        with self._faults():
-            response = run(self._get(headers))
-            try:
-                yield response
-            finally:
-                get_loop().call_soon_threadsafe(response.release)
+    async def get(self, headers: dict[str, str]) -> Response:
+        """The file's 200, 206 or 416."""
+        return await self.follow("GET", self.address, headers)
 
-    def _chunks(self, response: aiohttp.ClientResponse) -> Iterator[bytes]:
-        while chunk := run(_read_some(response)):
-            self.counts["bytes"] += len(chunk)
-            yield chunk
-
-    async def _get(self, headers: dict[str, str]) -> aiohttp.ClientResponse:
+    async def follow(self, method: str, url: URL, headers: dict[str, str]) -> Response:
         """Follow redirects ourselves, since aiohttp carries custom headers to any host."""
-        url = first = _verbatim(self.url)
         for _ in range(limits.MAX_REDIRECTS + 1):
-            options = self.options
-            if not _same_party(first, url):
-                options = {key: options[key] for key in _ROUTE_OPTIONS if key in options}
-            file_system = _file_system(options)
-            arguments = {**file_system.kwargs, "allow_redirects": False}
-            arguments["headers"] = {
-                **(arguments.get("headers") or {}),
-                "Accept-Encoding": "identity",
-                **headers,
-            }
-            self.counts["requests"] += 1
-            session: aiohttp.ClientSession = await file_system.set_session()
-            response = await session.get(url, **arguments)
-            if response.status in (200, 206, 416):
+            response, target = await self.request(method, url, headers)
+            if target is None:
                 return response
-            response.release()
-            if (
-                response.status not in (301, 302, 303, 307, 308)
-                or "Location" not in response.headers
-            ):
-                raise self._refusal(response)
-            url = url.join(_verbatim(response.headers["Location"]))
-        raise DownloadError(
+            url = target
+        raise self.too_many_redirects()
+
+    async def request(
+        self, method: str, url: URL, headers: dict[str, str]
+    ) -> tuple[Response, URL | None]:
+        """Make one request. Return its reply, and its target if it is a redirect."""
+        sent, route = self._routes.get(url) or await self._route_to(url)
+        self.counts["requests"] += 1
+        response = await route.session.request(
+            method, sent, headers=route.headers | headers, **route.arguments
+        )
+        if response.status in (206, 200, 416):
+            self.host.note_answer()
+            return response, None
+        response.release()
+        if response.status not in _REDIRECTS or "Location" not in response.headers:
+            raise self.refusal(response)
+        return response, url.join(verbatim(response.headers["Location"]))
+
+    def refusal(self, response: Response) -> DownloadError:
+        if response.status == 407:
+            return RefusedError(f"{self.label}: the proxy answered 407. {_PROXY_ADVICE}")
+        error = self.status_error(response.status, response.reason or "")
+        if isinstance(error, PassingError):
+            error.wait_seconds = http_headers.seconds_to_wait(response.status, response.headers)
+        return error
+
+    def too_many_redirects(self) -> DownloadError:
+        return DownloadError(
             f"{self.label}: more than {limits.MAX_REDIRECTS} redirects. Check the URL."
         )
 
-    def _refusal(self, response: aiohttp.ClientResponse) -> DownloadError:
-        error = self.status_error(response.status, response.reason or "")
-        wait = response.headers.get("Retry-After", "")
-        if isinstance(error, PassingError) and wait.isdecimal():
-            error.wait_seconds = min(float(wait), _MAX_RETRY_AFTER_SECONDS)
-        return error
+    def chunks(self, response: Response) -> Iterator[bytes]:
+        while chunk := self.run(self._read_some(response)):
+            self.counts["bytes"] += len(chunk)
+            yield chunk
+
+    @contextmanager
+    def reply_to(self, request: Coroutine[Any, Any, Response]) -> Iterator[Response]:
+        """Wait for a reply's headers, and give its connection back afterwards."""
+
+        async def in_time() -> Response:
+            with Watchdog(self.stall_seconds):
+                return await request
+
+        with self._faults():
+            response = self.run(in_time())
+        try:
+            yield response
+        finally:
+            loop.event_loop().call_soon_threadsafe(response.release)
+
+    def _response(self, headers: dict[str, str]) -> AbstractContextManager[Response]:
+        return self.reply_to(self.get(headers))
+
+    @contextmanager
+    def _whole_file(self, request: Coroutine[Any, Any, Response]) -> Iterator[Response]:
+        with self.reply_to(request) as response:
+            if response.status != 200:
+                raise self.status_error(response.status, response.reason or "")
+            yield response
+
+    def _body(self, response: Response, offset: int) -> Body:
+        version = _version_of(response)
+        if not offset:
+            is_strong = http_headers.has_strong_validator(response.headers)
+            self._resumable = version if is_strong else None
+        return Body(version, offset, self.chunks(response))
+
+    async def _read_some(self, response: Response) -> bytes:
+        """What has come, once that is enough to prove the minimum rate."""
+        parts = []
+        lacking = self.stall_seconds * loop.MIN_BYTES_PER_SECOND
+        with self._faults(), Watchdog(self.stall_seconds) as watchdog:
+            while lacking > 0 and (chunk := await response.content.readany()):
+                parts.append(chunk)
+                lacking -= len(chunk)
+                watchdog.moved(len(chunk))
+        return b"".join(parts)
+
+    def _stated_range(self, response: Response, start: int, end: int) -> http_headers.ContentRange:
+        if response.status == 200:
+            raise NoRangesError(f"{self.label}: the server ignores range requests.")
+        if coding := http_headers.content_coding(response.headers):
+            raise NoRangesError(
+                f"{self.label}: the server's ranges are of a {urls.scrub(coding)} encoding."
+            )
+        stated = http_headers.content_range(response.headers)
+        if response.status == 416 or not stated.start <= start < stated.end:
+            raise DamagedError(f"{self.label}: the server has no bytes {start} to {end}.")
+        return stated
+
+    async def _route_to(self, url: URL) -> tuple[URL, Route]:
+        """The URL as it is sent, and how. Credentials go to the first URL's own party only."""
+        if url.scheme not in urls.HTTP_SCHEMES:
+            raise ValueError(f"it redirects to {url}")
+        is_ours = same_party(self.address, url)
+        options = (
+            self.request_options
+            if is_ours
+            else http_routes.without_credentials(self.request_options)
+        )
+        login = self.address if is_ours and not url.raw_user else url
+        named = url.origin().with_user(login.user).with_password(login.password)
+        if (key := (named, repr(options))) not in self.host.routes:
+            self.host.routes[key] = await http_routes.route_to(named, options)
+        if len(self._routes) > limits.MAX_REDIRECTS:
+            self._routes.clear()  # signed targets differ each time
+        self._routes[url] = url.with_user(None), self.host.routes[key]
+        return self._routes[url]
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
         try:
             yield
-        except (aiohttp.ClientSSLError, aiohttp.NonHttpUrlClientError, ValueError) as error:
-            raise DownloadError(f"{self.describe(error)} Check the URL.") from None
-        except TypeError as error:
-            raise DownloadError(f"{self.describe(error)} Check storage_options.") from None
-        except (aiohttp.ClientConnectorError, asyncio.TimeoutError) as error:
-            raise UnreachableError(self.describe(error)) from None
-        except (aiohttp.ClientError, EOFError) as error:
-            raise PassingError(self.describe(error)) from None
+        except _FAULTS as error:
+            raise self._translate(error) from None
+
+    def _translate(self, error: BaseException) -> DownloadError:
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            kind = UnreachableError if error.status >= 500 else RefusedError
+            return kind(f"{self.label}: the proxy answered {error.status}. {_PROXY_ADVICE}")
+        if isinstance(error, aiohttp.ClientResponseError) and not error.__cause__:
+            return self.status_error(error.status, error.message)
+        found = self.describe(error)
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            return RefusedError(
+                f"{found} If a private authority signed the server's certificate, set "
+                'SSL_CERT_FILE or storage_options={"ssl": ...} to the path of its PEM file.'
+            )
+        if isinstance(error, aiohttp.ClientProxyConnectionError):
+            return UnreachableError(f"{found} {_PROXY_ADVICE}")
+        if isinstance(error, aiohttp.ClientConnectorError | asyncio.TimeoutError):
+            return UnreachableError(found)
+        if isinstance(error, ValueError):
+            return DownloadError(f"{found} Check the URL.")
+        if isinstance(error, TypeError):
+            return DownloadError(f"{found} Check storage_options.")
+        return PassingError(found)
 
 
-async def _read_some(response: aiohttp.ClientResponse) -> bytes:
-    """Gather a megabyte or a moment's worth, since each trip to the loop has a cost."""
-    parts: list[bytes] = []
-    size, deadline = 0, time.monotonic() + 0.1
-    while not parts or (size < 1 << 20 and time.monotonic() < deadline):
-        try:
-            parts.append(await response.content.readany())
-        except (aiohttp.ClientError, asyncio.TimeoutError):
-            if not parts:
-                raise
-            break  # keep what came: the stream raises again at the next read
-        if not parts[-1]:
-            break
-        size += len(parts[-1])
-    return b"".join(parts)
-
-
-def _verbatim(url: str) -> URL:
+def verbatim(url: str) -> URL:
     """Quote only what cannot be sent, since requoting breaks signatures."""
     start = urls.root(url) if "://" in url.partition("?")[0] else ""
     rest = re.sub(r"%(?![0-9a-fA-F]{2})", "%25", url[len(start) :])
@@ -191,41 +297,15 @@ def _verbatim(url: str) -> URL:
     return URL(str(URL(start)) + rest, encoded=True)
 
 
-def _same_party(first: URL, other: URL) -> bool:
+def same_party(first: URL, other: URL) -> bool:
     return (first.scheme, first.host, first.port) == (other.scheme, other.host, other.port) or (
         first.host == other.host and (first.port, other.port, other.scheme) == (80, 443, "https")
     )
 
 
-def _content_range(response: aiohttp.ClientResponse) -> tuple[str, str]:
-    stated = response.headers.get("Content-Range", "")
-    match = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(\d+|\*)", stated)
-    return (match[1] or "", match[2]) if match else ("", "")
-
-
-def _start_of(response: aiohttp.ClientResponse) -> int:
-    return 0 if response.status == 200 else int(_content_range(response)[0] or -1)
-
-
-def _version_of(response: aiohttp.ClientResponse) -> Version:
-    total = _content_range(response)[1]
-    size = response.content_length if response.status == 200 else None
-    tag = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
-    return Version(int(total) if total.isdigit() else size, tag)
-
-
-def _file_system(options: dict[str, Any]) -> HTTPFileSystem:
-    key = repr((options, stall_seconds()))
-    if key not in _file_systems():
-        client = {
-            "timeout": aiohttp.ClientTimeout(
-                sock_connect=stall_seconds(), sock_read=stall_seconds()
-            ),
-            "trust_env": True,
-            **options.get("client_kwargs", {}),
-            "auto_decompress": False,
-            "raise_for_status": False,
-        }
-        settings = {**options, "client_kwargs": client, "skip_instance_cache": True}
-        _file_systems().setdefault(key, _FileSystem(**settings))
-    return _file_systems()[key]
+def _version_of(response: Response) -> Version:
+    is_whole = response.status == 200
+    size = (
+        response.content_length if is_whole else http_headers.content_range(response.headers).size
+    )
+    return Version(size, http_headers.validator(response.headers))

@@ -1,19 +1,19 @@
 """What every source of remote bytes offers, and the ways in which it fails."""
 
-import asyncio
-import os
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 from wids import urls
 from wids.errors import DownloadError, ShardError
+from wids.remote import loop
+from wids.remote.host import Host
 
 T = TypeVar("T")
 
-MAX_CONNECTIONS = 64
+_REQUEST_COST_BYTES = 64 << 10
+"""What a download moves in the time that one more request costs, among many in flight."""
 
 
 class PassingError(DownloadError):
@@ -35,7 +35,11 @@ class DamagedShardError(DamagedError, ShardError):
     """The bytes are not the shard that was expected. The transfer or the shard may be to blame."""
 
 
-class MissingError(DownloadError):
+class RefusedError(DownloadError):
+    """The request was turned down. Unless the origin has just served others, that will last."""
+
+
+class MissingError(RefusedError):
     """The origin has nothing by this name."""
 
 
@@ -58,17 +62,27 @@ class Body(NamedTuple):
 
 
 class Origin(ABC):
-    """One remote file. Each call makes one attempt, and fails with a `DownloadError`."""
+    """One remote file. Each call makes one attempt, in bounded time, or raises `DownloadError`.
 
-    def __init__(self, url: str, options: dict[str, Any], hint: str, counts: Counter[str]) -> None:
+    Making one uses no network. Threads may share one.
+    """
+
+    most_requests: int | None = None
+    """How many calls its back end can have in flight, if that has a limit of its own."""
+    writes_in_commits = False
+    """Whether writes are rationed, so that files should be stored many to a `commit`."""
+
+    def __init__(self, url: str, options: dict[str, Any], hint: str, host: Host) -> None:
         self.url = url
         self.options = options
         self.label = urls.redact(url)
-        self.counts = counts
-        self._refusal_hint = hint
+        self.host = host
+        self.counts = host.counts
+        self.refusal_hint = hint
 
-    def connect(self) -> None:  # noqa: B027 (most origins need nothing)
-        """Prepare for the calls below. Never call this on the event loop."""
+    def request_cost_bytes(self) -> int:
+        """What a range request now costs besides its data, as bytes of a download."""
+        return _REQUEST_COST_BYTES
 
     @abstractmethod
     def version(self) -> Version: ...
@@ -79,13 +93,8 @@ class Origin(ABC):
 
     def read(self, most_bytes: int) -> bytes:
         """The whole file, or a little more than `most_bytes` of it."""
-        data = bytearray()
         with self.open() as body:
-            for chunk in body.chunks:
-                data += chunk
-                if len(data) > most_bytes:
-                    break
-        return bytes(data)
+            return first_bytes(body.chunks, most_bytes)
 
     async def read_range(self, start: int, end: int) -> tuple[bytes, int | None]:
         """Return those bytes, and the size of the file if the reply tells it."""
@@ -99,30 +108,38 @@ class Origin(ABC):
         """Store a small file here."""
         raise DownloadError(f"{self.label} cannot be written. Write a local file, and upload it.")
 
+    def commit(self, files: Mapping[str, bytes]) -> None:
+        """Store small files by URL, all or none, if `writes_in_commits`."""
+        raise NotImplementedError
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Wait for one of this origin's coroutines."""
+        return loop.run(coroutine, f"a reply from {self.host.name}")
+
     def status_error(self, status: int, reason: str) -> DownloadError:
-        found = f"{self.label}: the server answered {status} {urls.scrub(reason)}".strip() + "."
-        if status in (408, 425, 429) or (status >= 500 and status != 501):
+        found = (
+            f"{self.label}: the server answered {status} {urls.scrub(reason)}".rstrip(". ") + "."
+        )
+        if status in (408, 421, 425, 429) or (status >= 500 and status not in (501, 505, 511)):
             return PassingError(found)
         if status in (404, 410):
             return MissingError(f"{found} Check the URL.")
-        return DownloadError(f"{found} {self._refusal_hint}" if status in (401, 403) else found)
+        # Object stores answer 400 to an expired token.
+        if status in (400, 401, 403):
+            return RefusedError(f"{found} {self.refusal_hint}")
+        return DownloadError(found)
 
     def describe(self, error: BaseException) -> str:
         """Word a library's error. Raise it `from None`: the original shows the URL's secrets."""
-        return f"{self.label}: {type(error).__name__}: {urls.scrub(str(error)) or 'no answer'}."
+        said = urls.scrub(str(error)).rstrip(".") or "no answer"
+        return f"{self.label}: {type(error).__name__}: {said}."
 
 
-def stall_seconds() -> float:
-    """How long a connection may stay silent. A transfer that moves has no time limit."""
-    return float(os.environ.get("WIDS_TIMEOUT", 30))
-
-
-def run(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine on fsspec's background loop, which each process has to itself."""
-    from fsspec.asyn import get_loop
-
-    future = asyncio.run_coroutine_threadsafe(coroutine, get_loop())
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # after Ctrl-C
+def first_bytes(chunks: Iterator[bytes], most_bytes: int) -> bytes:
+    """Join chunks until they pass `most_bytes`."""
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > most_bytes:
+            break
+    return bytes(data)

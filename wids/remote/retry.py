@@ -1,59 +1,104 @@
-"""Trying again after passing faults."""
+"""The one retry policy: which faults get another attempt, when, and for how long."""
 
-import copy
 import logging
 import os
+import random
+import time
 from collections.abc import Callable
-from typing import Any, NoReturn, cast
+from typing import TypeVar
 
-from tenacity import RetryCallState, retry_if_exception_type, wait_random_exponential
+from wids.errors import DownloadError
+from wids.remote.origin import DamagedError, Origin, PassingError, RefusedError, UnreachableError
+from wids.waiting import Wait
 
-from wids.remote.origin import DamagedError, Origin, PassingError
-
+T = TypeVar("T")
 logger = logging.getLogger("wids")
 
+OUTAGE_SECONDS = 15 * 60.0
+"""How long a host that has answered may keep failing."""
+FIRST_CONTACT_SECONDS = 20.0
+"""The same for a host that never has, whose name may well be mistyped."""
+FIRST_PAUSE_SECONDS = 0.2
+LONGEST_PAUSE_SECONDS = 30.0
+
 _DAMAGED_RETRIES = 2
-_BACKOFF = wait_random_exponential(multiplier=0.2, max=30)
+_REFUSED_RETRIES = 3
+_CHECK_RETRIES, _CHECK_SECONDS = 4, 5.0
+
+# The global generator belongs to the user, who may have seeded it.
+_jitter = random.SystemRandom()
 
 
-def policy(
-    origin: Origin, *, retries: int | None = None, progress: Callable[[], int] = lambda: 0
-) -> dict[str, Any]:
-    """Arguments for tenacity's `Retrying` or `AsyncRetrying`, good for one job.
+class Retry:
+    """The failures of one job. With `optional`, the cache can stand in, so it gives up early."""
 
-    An attempt that takes `progress()` further than any before it restores the whole allowance.
-    """
-    allowed = int(os.environ.get("WIDS_RETRIES", 10))
-    allowed = allowed if retries is None else min(allowed, retries)
-    furthest = failures = damaged = 0
+    def __init__(self, origin: Origin, *, optional: bool = False, began: float = 0.0) -> None:
+        self._origin = origin
+        self._optional = optional
+        self._began = began or time.monotonic()
+        self._attempts = self._damaged = self._refused = self._in_a_row = 0
+        self._outage: Wait | None = None
 
-    def fault(state: RetryCallState) -> PassingError:
-        return cast(PassingError, state.outcome and state.outcome.exception())
+    def persist(self, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
+        """Repeat `attempt` until it succeeds. A new high of `progress()` renews the allowance."""
+        furthest = 0
+        while True:
+            try:
+                return attempt()
+            except DownloadError as error:
+                if progress() > furthest:
+                    furthest, self._outage, self._began = progress(), None, time.monotonic()
+                    self._in_a_row = self._refused = 0
+                seconds = self.pause_after(error)
+            self.sleep(seconds)
 
-    def count(state: RetryCallState) -> None:
-        nonlocal furthest, failures, damaged
-        failures = 1 if progress() > furthest else failures + 1
-        furthest = max(furthest, progress())
-        damaged += isinstance(fault(state), DamagedError)
+    def pause_after(self, error: DownloadError) -> float:
+        """Count a failed attempt. Return the seconds until the next one, or raise."""
+        self._outage = self._outage or Wait(f"{self._origin.host.name} to recover")
+        self._outage.detail = str(error)
+        self._attempts += 1
+        self._in_a_row += 1
+        self._damaged += isinstance(error, DamagedError)
+        self._refused += isinstance(error, RefusedError)
+        asked = error.wait_seconds if isinstance(error, PassingError) else 0.0
+        left = self._seconds_left(self._outage, asked)
+        if left <= 0 or not self._may_retry(error):
+            if self._attempts == 1:
+                raise error
+            raise type(error)(f"{error} Gave up after attempt {self._attempts}.") from None
+        self._origin.counts["retries"] += 1
+        logger.info("Trying again: %s", error)
+        longest = min(
+            FIRST_PAUSE_SECONDS * 2.0 ** min(self._in_a_row - 1, 30), LONGEST_PAUSE_SECONDS
+        )
+        return min(max(asked, _jitter.uniform(longest / 2, longest)), left)
 
-    def wait(state: RetryCallState) -> float:
-        streak = copy.copy(state)
-        streak.attempt_number = failures
-        return max(_BACKOFF(streak), fault(state).wait_seconds)
+    def sleep(self, seconds: float) -> None:
+        if self._outage:
+            self._outage.sleep(seconds)
 
-    def report(state: RetryCallState) -> None:
-        origin.counts["retries"] += 1
-        logger.info("Trying again: %s", fault(state))
+    def _may_retry(self, error: DownloadError) -> bool:
+        if (allowed := _retries_set()) is not None and self._in_a_row > allowed:
+            return False
+        if self._optional:
+            is_absent = isinstance(error, UnreachableError | RefusedError)
+            if self._in_a_row > (1 if is_absent else _CHECK_RETRIES):
+                return False
+        if isinstance(error, RefusedError):
+            return self._refused <= _REFUSED_RETRIES and self._origin.host.has_answered()
+        return isinstance(error, PassingError) and self._damaged <= _DAMAGED_RETRIES
 
-    def give_up(state: RetryCallState) -> NoReturn:
-        error = fault(state)
-        raise type(error)(f"{error} Gave up after attempt {state.attempt_number}.") from None
+    def _seconds_left(self, outage: Wait, asked: float) -> float:
+        elapsed = time.monotonic() - self._began
+        if self._optional:
+            return 0 if elapsed + asked > _CHECK_SECONDS else _CHECK_SECONDS - elapsed
+        if _retries_set() is not None:
+            return OUTAGE_SECONDS  # the count decides, and this only caps one pause
+        # A server that says when to come back is the right server.
+        if asked or self._origin.host.has_answered():
+            return OUTAGE_SECONDS - outage.seconds
+        return FIRST_CONTACT_SECONDS - elapsed
 
-    return {
-        "retry": retry_if_exception_type(PassingError),
-        "after": count,
-        "stop": lambda _: failures > allowed or damaged > _DAMAGED_RETRIES,
-        "wait": wait,
-        "before_sleep": report,
-        "retry_error_callback": give_up,
-    }
+
+def _retries_set() -> int | None:
+    return int(text) if (text := os.environ.get("WIDS_RETRIES")) else None

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from tenacity import Retrying
-
-from wids.remote import retry
+from wids.forking import delay_fork
 from wids.remote.origin import Origin, PassingError, Version
+from wids.remote.retry import Retry
 
 T = TypeVar("T")
 
@@ -24,6 +23,7 @@ class Sink(Protocol):
     def write(self, chunk: bytes) -> None: ...
 
 
+@delay_fork()
 def transfer(origin: Origin, sink: Sink, finish: Callable[[Version], T]) -> T:
     """Write one version of a file to `sink`, and return what `finish` makes of it.
 
@@ -45,6 +45,6 @@ def transfer(origin: Origin, sink: Sink, finish: Callable[[Version], T]) -> T:
         resumable = None
         return finish(version)
 
-    result = Retrying(**retry.policy(origin, progress=lambda: sink.size))(attempt)
+    result = Retry(origin).persist(attempt, lambda: sink.size)
     origin.counts["downloads"] += 1
     return result

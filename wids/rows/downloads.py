@@ -27,8 +27,6 @@ from wids.sources.ranged import RangedSource
 
 logger = logging.getLogger("wids")
 
-_REQUEST_COST_BYTES = 64 << 10
-"""What a download moves in the time that one more request costs, among many in flight."""
 _DOWNLOADS_AT_ONCE = 4
 _QUICK_RETURNS_TO_WARN = 3
 
@@ -127,7 +125,7 @@ class Downloads:
             return None
 
     def _request_cost(self, ref: ShardRef) -> int:
-        return _REQUEST_COST_BYTES
+        return self._store.remote.origin(ref.url).request_cost_bytes()
 
     def _charge(self, number: int, ref: ShardRef, size: int, requests: int, fetched: int) -> None:
         """Once a shard's ranges have cost as much as the shard, download it, if that can last."""

@@ -6,13 +6,13 @@ import operator
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from functools import cached_property
 from typing import BinaryIO, SupportsIndex
 
 import numpy as np
 
 from wids.errors import KeyLookupError
 from wids.files import map_file
+from wids.forking import lazy_property
 from wids.tar.entry import expand_sparse
 from wids.tar.members import SPARSE, SYMLINK, terminators
 from wids.tar.names import NameCodec, NameTable
@@ -107,7 +107,7 @@ class MMIndexedTar:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @cached_property
+    @lazy_property
     def _table(self) -> NameTable:
         return NameTable.of([self.names()], len(self))
 

@@ -2,10 +2,10 @@
 
 import itertools
 import os
-import re
 from collections.abc import Sequence
 
 from wids import urls
+from wids.urls import without_password
 
 INDEX_FOLDER = ".wids"
 
@@ -16,6 +16,7 @@ def name_from(folder: str, url: str) -> str:
     if name is None and urls.is_local(folder) and urls.is_local(url):
         name = _name_by_way_of_parents(folder, url)
     if name is None:
+        # Descriptors get published, and readers can pass a password in `storage_options`.
         return without_password(url)
     # A colon would make the beginning of a name read as a protocol.
     return f"./{name}" if ":" in name.partition("/")[0] else name
@@ -46,11 +47,6 @@ def base_name(folder: str, base: str) -> str:
     if not urls.is_local(base):
         return without_password(base)
     return base if os.path.isabs(base) else name_from(folder, urls.absolute(base))
-
-
-def without_password(url: str) -> str:
-    """Descriptors get published, and readers can pass a password in `storage_options`."""
-    return url if urls.is_local(url) else re.sub(r"^([^/]*//)[^/?#]*@", r"\1", url)
 
 
 def _name_inside(folder: str, url: str) -> str | None:

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
@@ -32,7 +32,13 @@ logger = logging.getLogger("wids.commands")
 MEASURED = ("nsamples", "filesize", "md5sum", "index")
 """The keys of an entry that come from reading its shard."""
 
-_INDEX_NAME = re.compile(r".*\.[0-9a-f]{16}\.idx")
+_INDEX_PATH = re.compile(
+    rf"(?:.*/)?{re.escape(links.INDEX_FOLDER)}/((?:[0-9a-f]{{2}}/)?[^/]*\.[0-9a-f]{{16}}\.idx)"
+)
+_MAX_INDEXES_IN_FOLDER = 5000
+"""More go into 256 subfolders, as all do on the Hub, where a folder holds at most 10,000 files."""
+_UPLOAD_FILES, _UPLOAD_BYTES = 1000, 256 << 20
+"""The most that is uploaded together, which on the Hub is one commit."""
 _MAX_NAME_BYTES = 200
 
 
@@ -50,6 +56,7 @@ class Publisher:
         self.label = urls.redact(url)
         self.folder = urls.parent(url)
         self.store = store
+        self._to_upload: dict[str, bytes] = {}
         store.credentials.trust([url])
 
     def measure(
@@ -65,13 +72,14 @@ class Publisher:
         index_folders = {base: links.index_folder_name(self.folder, base) for base in set(bases)}
         work = partial(survey, store=self.store, rules=Rules(), md5=md5)
         failures = {}
+        is_spread = len(refs) > _MAX_INDEXES_IN_FOLDER or bool(urls.hub_path(self.url))
         for number, found in each_shard(work, refs, executor, "Indexing"):
             if isinstance(found, WidsError):
                 failures[number] = found
                 continue
             index = ""
             if found.published_index:
-                name = self._write_index(refs[number].url, found.published_index)
+                name = self._write_index(refs[number].url, found.published_index, is_spread)
                 index = f"{index_folders[bases[number]]}/{name}"
             for key, value in zip(MEASURED, (*found[:3], index), strict=True):
                 if value == "":
@@ -88,7 +96,9 @@ class Publisher:
     def write(self, spec: dict[str, Any]) -> dict[str, Any]:
         """Write the descriptor, whole or not at all, and return it."""
         spec = {"__kind__": KIND, "wids_version": 1} | spec | {"wids_version": 1}
+        self._upload()  # so that no reader finds the descriptor before its indexes
         self._write_file(self.url, json.dumps(spec, indent=2).encode() + b"\n")
+        self._upload()
         return spec
 
     def base_of(self, spec: dict[str, Any]) -> str:
@@ -108,7 +118,7 @@ class Publisher:
         """Delete the indexes of a replaced descriptor that no descriptor in its folder names."""
         if not urls.is_local(self.url):
             return  # another writer could be halfway there, and listings can lag
-        unused = set(_index_names(listed_entries(earlier)))
+        unused = set(map(index_name, listed_entries(earlier))) - {""}
         # Leftovers do no harm, so any doubt ends the search.
         with suppress(OSError):
             for path in {Path(self.url), *Path(self.folder).glob("*.json")}:
@@ -120,17 +130,27 @@ class Publisher:
             for name in unused:
                 Path(self.folder, links.INDEX_FOLDER, name).unlink(missing_ok=True)
 
-    def _write_index(self, shard: str, index: bytes) -> str:
+    def _write_index(self, shard: str, index: bytes, is_spread: bool) -> str:
         # Readers cache an index by its URL, so the name must change with the content. It must
         # also mean the same as a path and as a URL.
         stem = os.fsencode(urls.file_name(shard))[:_MAX_NAME_BYTES].decode(errors="ignore")
-        name = re.sub(r"[?#%/\\:]", "_", stem) + f".{xxh3_64_hexdigest(index)}.idx"
+        digest = xxh3_64_hexdigest(index)
+        name = re.sub(r"[?#%/\\:]", "_", stem) + f".{digest}.idx"
+        name = f"{digest[:2]}/{name}" if is_spread else name
         self._write_file(urls.join(self.folder, f"{links.INDEX_FOLDER}/{name}"), index, False)
         return name
 
+    def _upload(self) -> None:
+        if self._to_upload:
+            self.store.remote.write(self._to_upload)
+            self._to_upload = {}
+
     def _write_file(self, url: str, data: bytes, durable: bool = True) -> None:
         if not urls.is_local(url):
-            self.store.remote.origin(url).write(data)
+            self._to_upload[url] = data
+            size = sum(map(len, self._to_upload.values()))
+            if len(self._to_upload) >= _UPLOAD_FILES or size >= _UPLOAD_BYTES:
+                self._upload()
             return
         path = output_path(url)
         try:
@@ -169,8 +189,6 @@ def listed_entries(spec: dict[str, Any]) -> list[ShardEntry]:
     return [item for item in items if isinstance(item, dict)]
 
 
-def _index_names(entries: Iterable[ShardEntry]) -> Iterator[str]:
-    for entry in entries:
-        folder, _, name = str(entry.get("index")).rpartition("/")
-        if folder.endswith(links.INDEX_FOLDER) and _INDEX_NAME.fullmatch(name):
-            yield name
+def index_name(entry: ShardEntry) -> str:
+    """Where an entry's index lies inside the index folder; "" if wids did not name it."""
+    return match[1] if (match := _INDEX_PATH.fullmatch(str(entry.get("index")))) else ""

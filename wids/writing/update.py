@@ -19,7 +19,7 @@ from wids.index.rules import CHOICES, Rules
 from wids.ref import ShardRef
 from wids.remote.credentials import Credentials
 from wids.writing import links
-from wids.writing.publish import MEASURED, Publisher, inline_datasets, listed_entries
+from wids.writing.publish import MEASURED, Publisher, index_name, inline_datasets, listed_entries
 
 logger = logging.getLogger("wids.commands")
 
@@ -75,7 +75,7 @@ def update_descriptor(
     if directory is not None:
         for entry in listed_entries(spec):
             entry["url"] = posixpath.join(
-                links.without_password(directory), _last_part(entry["url"])
+                urls.without_password(directory), _last_part(entry["url"])
             )
     if recount or duplicates or key_dot:
         refs, bases = _locate(spec, publisher)
@@ -127,7 +127,7 @@ def _rebase(spec: dict[str, Any], refs: list[ShardRef], publisher: Publisher) ->
             f"{publisher.label} has {found}, so no one base fits. Set one with --base."
         )
     old_base = publisher.base_of(spec)
-    base = spec["base"] = links.without_password(folders[0])
+    base = spec["base"] = urls.without_password(folders[0])
     for entry, ref in zip(listed_entries(spec), refs, strict=True):
         entry["url"] = links.name_from(base, ref.url)
         if entry.get("index"):
@@ -138,7 +138,7 @@ def _follow_base(spec: dict[str, Any], publisher: Publisher) -> None:
     """Name the indexes that lie beside the descriptor as `create` would under the new base."""
     folder = links.index_folder_name(publisher.folder, publisher.base_of(spec))
     for entry in spec.get("shardlist") or ():
-        name = _last_part(str(entry.get("index") or ""))
+        name = index_name(entry)
         if os.path.isfile(os.path.join(publisher.folder, links.INDEX_FOLDER, name)):
             entry["index"] = f"{folder}/{name}"
 
