@@ -1,8 +1,11 @@
 """What one process of a dataset learns about a host, kept for the others and for later workers."""
 
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from wids.cache.directory import Cache
+from wids.files import atomic_write
 from wids.index import container
 from wids.index.container import DamagedIndexError
 
@@ -35,4 +38,9 @@ class SharedNotes:
         if len(self._in_memory) < _MAX_IN_MEMORY or key in self._in_memory:
             self._in_memory[key] = text
         note = container.pack(_MAGIC, [repr(time.time()).encode(), text.encode()])
-        self._cache.save(self._cache.index_entry(f"note {key}"), _FILE_NAME, note)
+        # Not through `Cache.save`: its lock would hold up the event loop, for a kilobyte at most.
+        path = Path(self._cache.index_entry(f"note {key}").path, _FILE_NAME)
+        with suppress(OSError):
+            (drafts := self._cache.space.drafts).mkdir(parents=True, exist_ok=True)
+            with atomic_write(path, durable=False, scratch=drafts) as file:
+                file.write(note)

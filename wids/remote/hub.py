@@ -81,9 +81,7 @@ class HubFile(HttpOrigin):
                 if noted and noted != self._refused:
                     self._signed = URL(noted, encoded=True)
                 elif signed := await self._resolve():
-                    self._signed = signed
-                    # Storing it may have to wait for the cache's lock.
-                    await loop.in_thread(self.host.notes.__setitem__, self._note, str(signed))
+                    self._signed, self.host.notes[self._note] = signed, str(signed)
                 else:
                     self._resolve_each_until = float("inf")
                 self._uses = 0
