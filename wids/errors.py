@@ -13,6 +13,10 @@ class ShardError(WidsError):
     """A shard is missing, cut, corrupt, or not what its descriptor says."""
 
 
+class BadShardError(ShardError):
+    """The file itself is missing, empty, cut or corrupt, so `bad_shards="skip"` leaves it out."""
+
+
 class DuplicateMemberError(ShardError):
     """A name repeats within a shard, and `duplicates=` does not say what that means."""
 

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from wids import limits
-from wids.errors import ShardError, printable
+from wids.errors import BadShardError, ShardError, printable
 from wids.files import open_regular
 from wids.process import reuse_large_buffers
 from wids.tar import bulk, chain
@@ -29,7 +29,8 @@ def open_shard(path: str) -> BinaryIO:
     try:
         return open_regular(path)
     except OSError as error:
-        raise ShardError(
+        kind = BadShardError if isinstance(error, FileNotFoundError) else ShardError
+        raise kind(
             f"{printable(path)} cannot be opened: {error.strerror}. Check the path."
         ) from error
 
@@ -42,12 +43,12 @@ def scan(file: BinaryIO, shard: str) -> Members:
     if not (
         tar.is_header(beginning) or beginning == bytes(BLOCK) or b"ustar" in beginning[257:262]
     ):
-        raise ShardError(f"{shard} is not a tar file: {_describe_other(beginning)}")
+        raise BadShardError(f"{shard} is not a tar file: {_describe_other(beginning)}")
     scanner = _Scanner(reader)
     try:
         return scanner.read_all()
     except MalformedError as error:
-        raise ShardError(
+        raise BadShardError(
             f"{shard}, at byte {scanner.offset}: {error}. Download or write the shard again."
         ) from error
 

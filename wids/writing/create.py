@@ -1,5 +1,6 @@
 """`create_descriptor`: from shards to a descriptor with counts, checksums and indexes."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -11,14 +12,15 @@ from wids import urls
 from wids.cache.directory import Cache
 from wids.cache.store import Store
 from wids.catalog import descriptor
+from wids.catalog.bad_shards import is_skipping
 from wids.catalog.catalog import Catalog, Name, Shards
 from wids.catalog.entries import ShardEntry
-from wids.catalog.weights import shares_of
 from wids.errors import DescriptorError
 from wids.index.rules import CHOICES, Rules
 from wids.ref import ShardRef
 from wids.remote.credentials import Credentials
 from wids.writing import links
+from wids.writing.nesting import MIXTURE_KEYS, Run, lay_out, mixture_of
 from wids.writing.publish import MEASURED, Publisher, listed_entries
 
 _STRUCTURE = ("__kind__", "wids_version", "shardlist", "datasets", "base", *CHOICES)
@@ -37,6 +39,7 @@ def create_descriptor(
     base: Name | None = None,
     metadata: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    bad_shards: str = "error",
     duplicates: str = "error",
     key_dot: str = "first",
     cache_dir: Name | None = None,
@@ -47,23 +50,40 @@ def create_descriptor(
 
     Reads each shard once, in threads or on `executor`; with `md5=False`, only a local shard's
     headers. A second run skips the shards that have not changed. If any shard is bad, a
-    `ShardError` names them all and no descriptor is written. An existing `output` is brought up
-    to date if that loses nothing, and otherwise takes `overwrite=True`.
+    `ShardError` names them all and no descriptor is written, unless `bad_shards="skip"`. An
+    existing `output` is brought up to date if that loses nothing, and else takes `overwrite=True`.
     """
+    skip_bad = is_skipping(bad_shards)
     store = Store(Cache(cache_dir, cache_size), Credentials(storage_options))
     catalog = Catalog(shards, store)
     publisher = Publisher(os.fspath(output), store)
-    grouping = _common_grouping(catalog, Rules(duplicates, key_dot))
-    refs = [replace(ref, url=urls.absolute(ref.url), grouping=grouping) for ref in catalog]
     base = os.fspath(base or "")
-    entries = _new_entries(catalog, refs, publisher, urls.absolute(base))
+    refs = [replace(ref, url=urls.absolute(ref.url)) for ref in catalog]
+    names = iter(_names_for(refs, publisher, urls.absolute(base)))
 
     earlier = read_earlier(publisher, overwrite)
-    spec = {"name": _name_after(refs[0].url)}
+    inherited = {} if overwrite else grouping_of(earlier)
+    asked = Rules(duplicates, key_dot)
+    runs = [
+        Run(
+            part,
+            [entry | {"url": next(names)} for entry in part.entries],
+            ShardRef("", grouping=inherited | part.grouping).rules(asked).recorded(),
+        )
+        for part in catalog.parts
+    ]
+    entries = [entry for run in runs for entry in run.entries]
+    groupings = (run.grouping for run in runs for _ in run.entries)
+    refs = [replace(ref, grouping=grouping) for ref, grouping in zip(refs, groupings, strict=True)]
+
+    spec = {"name": name_after(refs[0].url)}
     if earlier and not overwrite:
-        _take_over(earlier, entries, refs, publisher)
-        spec |= _notes(earlier)
-    spec |= _notes(catalog.spec) | _notes(metadata or {}) | grouping
+        is_mixture = any(len(part.names) > 1 for part in catalog.parts)
+        _take_over(earlier, entries, refs, publisher, is_mixture)
+        spec |= notes_of(earlier)
+        if is_mixture:
+            spec.pop("weight", None)  # that of its own list, among its datasets
+    spec |= notes_of(catalog.spec) | notes_of(metadata or {})
     spec |= {key: value for key, value in [("name", name), ("info", info)] if value is not None}
     if not spec["name"]:
         del spec["name"]
@@ -71,8 +91,11 @@ def create_descriptor(
         spec["base"] = links.base_name(publisher.folder, base)
 
     bases = [urls.absolute(base)] * len(refs)
-    publisher.measure(entries, refs, bases, md5=md5, executor=executor)
-    written = publisher.write(spec | {"shardlist": entries})
+    skipped = publisher.measure(entries, refs, bases, md5=md5, executor=executor, skip_bad=skip_bad)
+    numbers = itertools.count()
+    for run in runs:
+        run.entries[:] = [entry for entry in run.entries if next(numbers) not in skipped]
+    written = publisher.write(spec | lay_out(runs))
     publisher.remove_unused_indexes(earlier)
     publisher.mention_upload(base)
     return written
@@ -94,9 +117,7 @@ def read_earlier(publisher: Publisher, overwrite: bool) -> dict[str, Any]:
         return {}
     except DescriptorError:
         earlier = {}
-    listed = earlier.get("shardlist")
-    is_plain = isinstance(listed, list) and not earlier.get("datasets")
-    if is_plain and all(isinstance(item, dict) and "url" in item for item in listed or ()):
+    if _is_written_out(earlier):
         return earlier
     if overwrite:
         return {}
@@ -105,21 +126,24 @@ def read_earlier(publisher: Publisher, overwrite: bool) -> dict[str, Any]:
     )
 
 
-def _common_grouping(catalog: Catalog, asked: Rules) -> dict[str, str]:
-    first, *others = (
-        ShardRef("", grouping=part.grouping).rules(asked).recorded() for part in catalog.parts
+def _is_written_out(spec: Any) -> bool:
+    """Whether this has the form that `create_descriptor` writes: whole entries, and no links."""
+    if not isinstance(spec, dict) or not ("shardlist" in spec or spec.get("datasets")):
+        return False
+    listed, nested = spec.get("shardlist", []), spec.get("datasets") or []
+    return (
+        isinstance(listed, list)
+        and all(isinstance(item, dict) and "url" in item for item in listed)
+        and isinstance(nested, list)
+        and all(_is_written_out(each) and "base" not in each for each in nested)
     )
-    if any(other != first for other in others):
-        raise DescriptorError(
-            f"The datasets in {catalog.name!r} group their members differently, so one list cannot "
-            "hold them. Make a descriptor for each."
-        )
-    return first
 
 
-def _new_entries(
-    catalog: Catalog, refs: Sequence[ShardRef], publisher: Publisher, base: str
-) -> list[ShardEntry]:
+def grouping_of(spec: Mapping[str, Any]) -> dict[str, str]:
+    return {option: spec[option] for option in CHOICES if spec.get(option)}
+
+
+def _names_for(refs: Sequence[ShardRef], publisher: Publisher, base: str) -> list[str]:
     for ref in refs:
         if urls.scheme(ref.url) == "pipe" or urls.is_chained(ref.url):
             raise DescriptorError(
@@ -131,18 +155,7 @@ def _new_entries(
                 f"{publisher.label} is remote, so it cannot name the local file {ref.label}. "
                 "Upload the shards first, or say where they will be with --base (base=)."
             )
-    names = links.shard_names([ref.url for ref in refs], publisher.folder, base)
-    # Nested weights become each dataset's share of the whole.
-    shares = shares_of(catalog.parts, [len(part.entries) for part in catalog.parts])
-    weights = (
-        {} if share is None else {"dataset": part.names[-1], "weight": share}
-        for part, share in zip(catalog.parts, shares, strict=True)
-        for _ in range(len(part.entries))
-    )
-    return [
-        entry | {"url": name} | weight
-        for entry, name, weight in zip(catalog.entries(), names, weights, strict=True)
-    ]
+    return links.shard_names([ref.url for ref in refs], publisher.folder, base)
 
 
 def _take_over(
@@ -150,27 +163,38 @@ def _take_over(
     entries: list[ShardEntry],
     refs: Sequence[ShardRef],
     publisher: Publisher,
+    is_mixture: bool,
 ) -> None:
-    """Keep what users added to the earlier entries, and refuse to drop a shard that exists."""
+    """Keep what users added to the earlier entries, and refuse to lose a shard or a mixture."""
+    renewed = (*MEASURED, *MIXTURE_KEYS) if is_mixture else MEASURED
     base = publisher.base_of(earlier)
     by_name = {entry["url"]: entry for entry in entries}
     by_name |= {ref.url: entry for ref, entry in zip(refs, entries, strict=True)}
     for old in listed_entries(earlier):
         url = urls.join(base, str(old["url"]))
         if entry := by_name.get(url) or by_name.get(str(old["url"])):
-            entry |= {key: old[key] for key in old if key not in (*entry, *MEASURED)}
+            entry |= {key: old[key] for key in old if key not in (*entry, *renewed)}
         elif not urls.is_local(url) or os.path.exists(url):
             raise DescriptorError(
                 f"{publisher.label} describes other shards, such as {urls.redact(url)}. "
                 f"{_HOW_TO_REPLACE}"
             )
+    mixture = mixture_of(listed_entries(earlier))
+    is_weighted = any(name for name, _ in mixture) and any(w is not None for _, w in mixture)
+    would_change = earlier.get("datasets") or (is_weighted and mixture != mixture_of(entries))
+    if would_change and not is_mixture:
+        raise DescriptorError(
+            f"{publisher.label} mixes datasets, and a plain list of these shards would not mix "
+            f"them alike. To count its shards again, use `widsindex update --recount`. "
+            f"{_HOW_TO_REPLACE}"
+        )
 
 
-def _notes(spec: Mapping[str, Any]) -> dict[str, Any]:
+def notes_of(spec: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in spec.items() if key not in _STRUCTURE}
 
 
-def _name_after(shard: str) -> str:
+def name_after(shard: str) -> str:
     """The words of a shard's file name, or its folder's name if that has only numbers."""
     words = re.split(r"[\W_]+", urls.file_name(shard).partition(".")[0])
     named = [word for word in words if word and not word.isdigit()]

@@ -16,6 +16,7 @@ from xxhash import xxh3_64_hexdigest
 
 from wids import urls
 from wids.cache.store import Store
+from wids.catalog.bad_shards import is_bad_shard, report_skipped
 from wids.catalog.descriptor import KIND
 from wids.catalog.entries import ShardEntry
 from wids.catalog.place import Place
@@ -40,6 +41,7 @@ _MAX_INDEXES_IN_FOLDER = 5000
 _UPLOAD_FILES, _UPLOAD_BYTES = 1000, 256 << 20
 """The most that is uploaded together, which on the Hub is one commit."""
 _MAX_NAME_BYTES = 200
+_HOW_TO_SKIP = ' --skip-bad (bad_shards="skip") leaves these out.'
 
 
 class Publisher:
@@ -67,8 +69,12 @@ class Publisher:
         *,
         md5: bool,
         executor: Executor | None,
-    ) -> None:
-        """Read the shards, write their indexes, and fill in the entries. Names every bad shard."""
+        skip_bad: bool | None = None,
+    ) -> set[int]:
+        """Read the shards, write their indexes, and fill in the entries. Names every bad shard.
+
+        Returns the numbers of those that `skip_bad` leaves out. None means there is no such choice.
+        """
         index_folders = {base: links.index_folder_name(self.folder, base) for base in set(bases)}
         work = partial(survey, store=self.store, rules=Rules(), md5=md5)
         failures = {}
@@ -86,12 +92,17 @@ class Publisher:
                     entries[number].pop(key, None)
                 else:
                     entries[number][key] = value
-        if failures:
+        can_skip = len(failures) < len(refs) and all(map(is_bad_shard, failures.values()))
+        if failures and not (skip_bad and can_skip):
+            hint = _HOW_TO_SKIP if can_skip and skip_bad is False else ""
             listed = "".join(f"\n  {failures[number]}" for number in sorted(failures))
             raise ShardError(
                 f"{len(failures)} of {len(refs)} shards cannot be indexed, so {self.label} was not "
-                f"written. The others will not be read again.{listed}"
+                f"written. The others will not be read again.{hint}{listed}"
             )
+        for number in sorted(failures):
+            report_skipped(failures[number])
+        return set(failures)
 
     def write(self, spec: dict[str, Any]) -> dict[str, Any]:
         """Write the descriptor, whole or not at all, and return it."""
