@@ -38,12 +38,16 @@ def widsindex() -> None:
 @click.option("-n", "--name", help="The dataset's name [default: from the first shard's].")
 @click.option("-i", "--info", help="A description, or a file that holds one.")
 @click.option("-b", "--base", metavar="URL", help="Where readers will find the shards.")
+@click.option(
+    "--skip-bad", "bad_shards", flag_value="skip", help="Leave out missing, empty and cut shards."
+)
 @cli_options.force
 @cli_options.whole_pass
 @cli_options.reading
 def create(sources: Sequence[str], info: str | None, jobs: int | None, **options: Any) -> None:
     """Write a descriptor and indexes for shards."""
     from wids.parallel import worker_processes
+    from wids.writing.publish import listed_entries
 
     if info and os.path.isfile(info):
         with open(info, encoding="utf-8-sig") as file:
@@ -52,8 +56,8 @@ def create(sources: Sequence[str], info: str | None, jobs: int | None, **options
         spec = wids.create_descriptor(
             as_shards(sources), info=info, executor=executor, **given(options)
         )
-    samples = sum(entry["nsamples"] for entry in spec["shardlist"])
-    _print_written(options["output"], len(spec["shardlist"]), samples)
+    counts = [entry["nsamples"] for entry in listed_entries(spec)]
+    _print_written(options["output"], len(counts), sum(counts))
 
 
 @widsindex.command()
@@ -198,7 +202,7 @@ def preview(sources: Sequence[str], random: bool, seed: int | None, **options: A
 
 @widsindex.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False))
-@click.option("-o", "--output", help="A folder, or out/train-%06d.tar [default: FOLDER-shards].")
+@click.option("-o", "--output", help="A folder or URL, or out/a-%06d.tar [default: FOLDER-shards].")
 @click.option(
     "--layout",
     type=click.Choice(["auto", "classes", "names"]),
@@ -213,6 +217,7 @@ def preview(sources: Sequence[str], random: bool, seed: int | None, **options: A
 )
 @click.option("--descriptor", metavar="NAME", help="Its file name [default: shardindex.json].")
 @cli_options.force
+@cli_options.storage_options
 def pack(folder: str, output: str | None, seed: int, shuffle: bool, **options: Any) -> None:
     """Turn a folder of files into shuffled shards."""
     output = output or f"{os.path.basename(os.path.abspath(folder))}-shards"

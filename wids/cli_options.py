@@ -75,6 +75,12 @@ key_dot = click.option(
     help="The dot in a file name that ends its key [default: first].",
 )
 base = click.option("-b", "--base", metavar="URL", help="Look for relative shard names here.")
+storage_options = click.option(
+    "--storage-options",
+    metavar="JSON",
+    callback=_parse_storage_options,
+    help="Options for fsspec, such as credentials.",
+)
 reading = _combined(
     click.option(
         "--duplicates",
@@ -82,12 +88,7 @@ reading = _combined(
         help="What a name that repeats in a shard means [default: error].",
     ),
     key_dot,
-    click.option(
-        "--storage-options",
-        metavar="JSON",
-        callback=_parse_storage_options,
-        help="Options for fsspec, such as credentials.",
-    ),
+    storage_options,
     cache_dir,
 )
 whole_pass = _combined(

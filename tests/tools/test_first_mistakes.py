@@ -42,7 +42,11 @@ def test_a_stray_image_does_not_cost_the_labels(photos):
 @pytest.mark.parametrize(
     "output, options, message",
     [
-        ("http://me:SECRET@127.0.0.1/up", {}, r"^http://127\.0\.0\.1/up is not a local path"),
+        (
+            "http://me:SECRET@127.0.0.1/up",
+            {},
+            r"^http://127\.0\.0\.1/up/\S+ cannot be written",
+        ),
         ("photos/dog", {}, "would be left out"),
         ("out", {"key_dot": "last"}, "--layout names"),
     ],

@@ -174,7 +174,7 @@ def test_shards_appear_whole_or_not_at_all():
 
     with pytest.raises(KeyboardInterrupt):
         write(failing(), maxcount=2)
-    assert os.listdir("out") == ["000.tar"]
+    assert sorted(os.listdir("out")) == [".wids", "000.tar"]
 
 
 def test_a_full_disk_cannot_be_skipped_like_a_bad_sample():
@@ -218,8 +218,8 @@ def test_overwriting_leaves_nothing_of_the_earlier_run():
 
 
 @pytest.mark.parametrize(
-    "pattern", ["a.tar", "%d/a.tar", "%d-%s.tar", "%d.tar.gz", "s3://b/%d.tar"]
+    "pattern", ["a.tar", "%d/a.tar", "%d-%s.tar", "%d.tar.gz", "https://127.0.0.1/%d.tar"]
 )
 def test_bad_patterns(pattern):
-    with pytest.raises(ValueError, match=r"one number|compressed|local path"):
+    with pytest.raises(ValueError, match=r"one number|compressed|cannot be written"):
         wids.ShardWriter(pattern)

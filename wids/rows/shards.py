@@ -23,6 +23,7 @@ from wids.process import reuse_large_buffers
 from wids.remote.credentials import Credentials
 from wids.rows.gather import advise, gather
 from wids.rows.keys import KeyTable
+from wids.rows.live import note_rows
 from wids.rows.locate import Located
 from wids.rows.numbering import Numbering
 from wids.rows.open_shards import OpenShards
@@ -102,6 +103,7 @@ class ShardRows:
         self._key_table = KeyTable()
         self._lead: int | None = None
         reuse_large_buffers()
+        note_rows(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ShardRows, self._arguments

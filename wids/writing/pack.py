@@ -5,12 +5,13 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
+from wids import urls
 from wids.catalog.catalog import Name
 from wids.errors import SampleError, printable
 from wids.fields import PHOTO_FIELDS
@@ -18,7 +19,8 @@ from wids.index.grouping import find_key_ends
 from wids.index.rules import Rules
 from wids.progress import ProgressBar
 from wids.tar.members import join_names
-from wids.writing.writer import SHARD_NUMBER, ShardWriter, local_output
+from wids.writing.pattern import SHARD_NUMBER
+from wids.writing.writer import ShardWriter
 
 logger = logging.getLogger("wids.commands")
 
@@ -46,6 +48,7 @@ def pack(
     maxsize: float = 3e9,
     descriptor: Name = "shardindex.json",
     overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> ShardWriter:
     """Copy the files under `folder` into shards, and return the closed writer.
 
@@ -55,21 +58,14 @@ def pack(
     """
     if layout not in LAYOUTS:
         raise ValueError(f"layout must be one of {LAYOUTS}, not {layout!r}")
-    root, pattern = Path(folder).expanduser(), Path(local_output(output))
-    if not SHARD_NUMBER.search(pattern.name) and pattern.suffix != ".tar":
-        pattern /= "shard-%06d.tar"
-    if root.resolve() == pattern.parent.resolve():
-        raise ValueError(
-            f"{printable(str(root))} would hold its own shards. Choose another output."
-        )
-    if root.resolve() in pattern.resolve().parents and any(
-        _is_image(path.name) for path in pattern.parent.rglob("*")
-    ):
-        raise ValueError(
-            f"{printable(str(pattern.parent))} holds images, which would be left out. "
-            "Choose another output."
-        )
-    excluded = frozenset({os.path.realpath(pattern.parent)})
+    root, pattern = Path(folder).expanduser(), os.fspath(output)
+    name = pattern.rstrip("/").rpartition("/")[2]
+    if not SHARD_NUMBER.search(name) and not name.endswith(".tar"):
+        pattern = posixpath.join(pattern, "shard-%06d.tar")
+    excluded: frozenset[str] = frozenset()
+    if (path := urls.path_if_local(pattern)) is not None:
+        _check_output(root, Path(path).parent)
+        excluded = frozenset({os.path.realpath(Path(path).parent)})
     paths = sorted(_walk(str(root), "", excluded))
     metadata: dict[str, object] = {"name": root.resolve().name}
     if layout == "classes" or (layout == "auto" and _is_image_folder(paths)):
@@ -96,6 +92,7 @@ def pack(
             descriptor=descriptor,
             metadata=metadata,
             overwrite=overwrite,
+            storage_options=storage_options,
         ) as writer,
         ProgressBar("Packing", len(sources), "sample") as bar,
     ):
@@ -104,6 +101,20 @@ def pack(
             writer.write({"__key__": key, **sample, **({} if label is None else {".cls": label})})
             bar.update()
     return writer
+
+
+def _check_output(root: Path, output: Path) -> None:
+    if root.resolve() == output.resolve():
+        raise ValueError(
+            f"{printable(str(root))} would hold its own shards. Choose another output."
+        )
+    if root.resolve() in output.resolve().parents and any(
+        _is_image(path.name) for path in output.rglob("*")
+    ):
+        raise ValueError(
+            f"{printable(str(output))} holds images, which would be left out. "
+            "Choose another output."
+        )
 
 
 def _entries(folder: str, excluded: frozenset[str]) -> list[os.DirEntry[str]]:

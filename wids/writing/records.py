@@ -2,18 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_digest
 
-from wids.codecs.encoder import encoder_for
-from wids.codecs.table import Encode
+from wids.codecs.encoder import RAW_TYPES, encoder_for
+from wids.codecs.table import Encode, split_gzip
+from wids.codecs.unchanged import Rewrite, rewriter_for
 from wids.errors import SampleError, printable
 from wids.index.spelling import plainly_spelled
 from wids.tar.header import BLOCK
 from wids.tar.writing import header
+from wids.writing.originals import Originals
 
 _PLAIN_KEY = re.compile(r"[^_./\0][^./\0]*")
 _KEY_FAULTS = {
@@ -29,6 +31,8 @@ class _Field(NamedTuple):
     suffix: bytes
     name: str
     encode: Encode
+    rewrite: Rewrite
+    is_gzip: bool
 
 
 class Recorder:
@@ -37,13 +41,20 @@ class Recorder:
     def __init__(self) -> None:
         # Digests, filed under their first two bytes. A set would take six times the memory.
         self._seen: defaultdict[bytes, bytearray] = defaultdict(bytearray)
+        self._originals = Originals()
+
+    def reserve(self, keys: Iterable[str]) -> None:
+        """Take these keys for written."""
+        for key in keys:
+            digest = _digest(key.encode(errors="surrogateescape"))
+            self._seen[digest[:2]] += digest
 
     def record(self, sample: Mapping[str, Any]) -> bytes:
         """The sample's entries. A `SampleError` leaves its key free for another try."""
         key = sample.get("__key__")
         try:
             raw_key = _checked_key(key)
-            digest = xxh3_128_digest(plainly_spelled(raw_key) if b"/" in raw_key else raw_key)
+            digest = _digest(raw_key)
             seen = self._seen[digest[:2]]
             if digest in seen:
                 raise ValueError("its key has been written before. Give each sample its own")
@@ -51,14 +62,27 @@ class Recorder:
         except ValueError as error:
             raise _refusal(key, None, str(error)) from None
         parts: list[bytes] = []
-        for suffix, name, encode in fields:
+        original = self._original(sample, fields) if "__shard__" in sample else None
+        for suffix, name, encode, rewrite, _ in fields:
+            stored = original and original.get("." + name.removeprefix("."))
             try:
-                data = encode(sample[name])
+                data = rewrite(sample[name], stored) if stored else encode(sample[name])
             except Exception as error:
                 raise _refusal(key, name, f"field {name!r} cannot be encoded: {error}") from error
             parts += header(raw_key + suffix, len(data)), data, bytes(-len(data) % BLOCK)
         seen += digest
         return b"".join(parts)
+
+    def _original(self, sample: Mapping[str, Any], fields: list[_Field]) -> Mapping[str, Any]:
+        """The raw sample that this was read as, if some value has been decoded since."""
+        for field in fields:
+            if field.is_gzip or not isinstance(sample[field.name], RAW_TYPES):
+                return self._originals.of(sample)
+        return {}
+
+
+def _digest(key: bytes) -> bytes:
+    return xxh3_128_digest(plainly_spelled(key) if b"/" in key else key)
 
 
 def _refusal(key: Any, field: str | None, reason: str) -> SampleError:
@@ -87,7 +111,8 @@ def _checked_fields(names: tuple[str, ...]) -> list[_Field]:
         if name.startswith("__") and name.endswith("__"):
             continue
         bare = name.removeprefix(".")
-        field = _Field(b"." + bare.encode(errors="surrogateescape"), name, encoder_for(bare))
+        suffix = b"." + bare.encode(errors="surrogateescape")
+        field = _Field(suffix, name, encoder_for(bare), rewriter_for(bare), split_gzip(bare)[1])
         # WebDataset lowers the case of fields as it reads.
         if (other := fields.setdefault(bare.lower(), field)) is not field:
             raise ValueError(f"{other.name!r} and {name!r} are the same field. Keep one")

@@ -1,11 +1,9 @@
 """`ShardWriter`: samples to numbered shards, and a descriptor for them."""
 
-import json
 import os
-import re
 import warnings
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,26 +11,23 @@ from wids import urls
 from wids.cache.directory import Cache
 from wids.cache.store import Store
 from wids.catalog.catalog import Name
-from wids.errors import ShardError
-from wids.files import atomic_write
-from wids.index.rules import Rules
-from wids.ref import ShardRef
+from wids.errors import ShardError, WidsError
 from wids.remote.credentials import Credentials
+from wids.rows.shards import open_rows
 from wids.tar.writing import finished_size
-from wids.writing.checksums import survey
-from wids.writing.create import create_descriptor, read_earlier
-from wids.writing.publish import Publisher, listed_entries
+from wids.writing.description import Description
+from wids.writing.output import files_at
+from wids.writing.pattern import ShardPattern
 from wids.writing.records import Recorder
-
-SHARD_NUMBER = re.compile(r"%0?\d*d")
 
 
 class ShardWriter:
-    """Writes sample dicts to shards named by a pattern such as "out/train-%06d.tar".
+    """Writes sample dicts to shards named by a path or URL such as "out/train-%06d.tar".
 
     A shard holds up to `maxcount` samples and `maxsize` bytes, and appears only when it is whole.
     `close` adds the descriptor, with any `metadata` as top-level keys. An exception that leaves
-    the `with` block discards the unfinished shard, and leaves no descriptor. Use from one thread.
+    the `with` block discards the unfinished shard, and leaves no descriptor. With `append`, it
+    leaves the dataset as it was. Use from one thread.
     """
 
     _file: BinaryIO | None = None
@@ -47,35 +42,43 @@ class ShardWriter:
         descriptor: Name | None = "shardindex.json",
         metadata: Mapping[str, Any] | None = None,
         overwrite: bool = False,
+        append: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if not (maxcount >= 1 and maxsize >= 1 and start_shard >= 0):
             raise ValueError(
                 "maxcount and maxsize must be at least 1, and start_shard at least 0. "
                 f"Found {maxcount!r}, {maxsize!r} and {start_shard!r}."
             )
-        self._folder, self._pattern = _split_pattern(os.fspath(pattern))
-        self._maxcount, self._maxsize, self._start_shard = maxcount, maxsize, start_shard
-        self._overwrite = overwrite
-        # This fails now, not after the last shard, if JSON cannot hold it.
-        self._metadata = json.loads(json.dumps(dict(metadata or {})))
-        self._store = Store(Cache(None, None), Credentials(None))
+        if append and overwrite:
+            raise ValueError(
+                "append keeps the dataset and overwrite replaces it. Pass one of them."
+            )
+        store = Store(Cache(None, None), Credentials(storage_options))
+        self._files = files_at(os.fspath(pattern), store)
+        self._pattern = ShardPattern.parse(os.fspath(pattern))
+        self._maxcount, self._maxsize, self._first_number = maxcount, maxsize, start_shard
+        self._overwrite, self._append = overwrite, append
         self._recorder = Recorder()
         self._draft = ExitStack()
         self._count = self._size = 0
-        self._closed = False
+        self._closed = self._is_extending = False
         self._failure = ""
-        self._replaced: dict[str, Any] = {}
 
-        self.shards: list[Path] = []
-        """The finished shards."""
+        self.shards: list[Any] = []
+        """The finished shards: a `Path` each, or a URL."""
         self.total = 0
         """The number of samples written."""
-        self.descriptor = None if descriptor is None else self._folder / descriptor
-        if self.descriptor is not None and not self.descriptor.exists():
-            self._check_not_anothers(self._next_path())
-        self._check_free(self._next_path(), "Choose another pattern")
-        if self.descriptor is not None:
-            self._check_free(self.descriptor, "Name another with --descriptor (descriptor=)")
+        self.descriptor: Any = None
+        self._description = None
+        if descriptor is not None:
+            url = urls.absolute(urls.join(self._pattern.folder, os.fspath(descriptor)))
+            self._description = Description(url, self._pattern, store, metadata or {})
+            self.descriptor = _as_given_out(url)
+        if append:
+            self._prepare_to_append(storage_options)
+        else:
+            self._check_start()
 
     def write(self, sample: Mapping[str, Any]) -> None:
         """Add a sample. One that is refused with a `SampleError` leaves the writer as it was."""
@@ -107,9 +110,13 @@ class ShardWriter:
             self._abandon(error)
             raise
         self._closed = True
-        if self.descriptor is not None and self.shards:
-            create_descriptor(self.shards, self.descriptor, metadata=self._metadata)
-            self._remove_leftovers(self.descriptor)
+        self._files.close()
+        if self._description is not None and self.shards:
+            if not (self._overwrite or self._is_extending):
+                self._check_no_descriptor(self._description)  # another writer may have made it
+            self._description.write()
+            if self._overwrite:
+                self._description.remove_leftovers(self._first_number + len(self.shards))
 
     def __enter__(self) -> "ShardWriter":
         return self
@@ -124,96 +131,109 @@ class ShardWriter:
         if self._file is not None:
             warnings.warn(
                 f"A ShardWriter was never closed, so its last {self._count} samples are not in "
-                f"{self._folder}. Use it in a `with` block.",
+                f"{urls.redact(self._pattern.folder)}. Use it in a `with` block.",
                 stacklevel=1,
             )
 
-    def _next_path(self) -> Path:
-        return self._folder / (self._pattern % (self._start_shard + len(self.shards)))
+    def _next_url(self) -> str:
+        return self._pattern.url(self._first_number + len(self.shards))
 
-    def _check_free(self, path: Path, remedy: str) -> None:
-        if not self._overwrite and os.path.lexists(path):
-            raise FileExistsError(
-                f"{urls.redact(str(path))} exists. {remedy}, or replace it with --force "
-                "(overwrite=True)."
-            )
+    def _check_start(self) -> None:
+        description = self._description
+        if description is not None and not description.exists():
+            description.check_not_anothers(self._next_url())
+            before = self._pattern.url(self._first_number - 1)
+            if self._first_number and self._files.exists(before):
+                description.warn_unlisted(before)
+        if not self._overwrite:
+            self._check_free(self._next_url())
+            if description is not None:
+                self._check_no_descriptor(description)
 
-    def _check_not_anothers(self, path: Path) -> None:
-        """`overwrite` replaces an earlier run of this dataset, never a neighbour's shards."""
-        for other in self._folder.glob("*.json") if path.exists() else ():
-            if other.is_file() and json.dumps(path.name).encode() in other.read_bytes():
+    def _prepare_to_append(self, storage_options: Mapping[str, Any] | None) -> None:
+        """Number the new shards after all that exist, and learn the keys that are taken."""
+        pattern, description = self._pattern, self._description
+        present = map(pattern.beside, self._files.names_in(pattern.folder))
+        numbers = {url: pattern.number_of(url) for url in present}
+        listed = []
+        if description is not None and description.exists():
+            listed, self._is_extending = description.extend(), True
+            for shard in open_rows(description.url, storage_options=storage_options).each_shard():
+                self._recorder.reserve(shard.all_keys())
+        names = set(map(urls.file_name, listed))
+        unlisted = [
+            url
+            for url, number in numbers.items()
+            if number is not None and urls.file_name(url) not in names
+        ]
+        if description is not None and unlisted:
+            if not listed:
                 raise FileExistsError(
-                    f"{urls.redact(str(path))} belongs to {urls.redact(other.name)}. Choose "
-                    'another pattern, such as "val-%06d.tar", or delete that descriptor.'
+                    f"{urls.redact(min(unlisted))} exists, but {urls.redact(description.url)} does "
+                    "not. Name the dataset's own descriptor (descriptor=), or first make one with "
+                    "`widsindex create`."
                 )
+            description.warn_unlisted(min(unlisted))
+        # A listed shard may be missing here, or lie under the descriptor's base.
+        taken = [*numbers.values(), *(pattern.number_of(pattern.beside(name)) for name in names)]
+        following = (number + 1 for number in taken if number is not None)
+        self._first_number = max([self._first_number, *following])
+
+    def _check_free(self, url: str) -> None:
+        if not self._files.exists(url):
+            return
+        if self._append:
+            raise FileExistsError(f"Another writer has made {urls.redact(url)}. Append in turn.")
+        raise _in_the_way(url, "choose another pattern")
+
+    def _check_no_descriptor(self, description: Description) -> None:
+        if description.exists():
+            raise _in_the_way(description.url, "name another with --descriptor (descriptor=)")
 
     def _check_not_failed(self) -> None:
         """A loop that skips whatever fails must not take a full disk for one bad sample."""
         if self._failure:
             raise ShardError(
-                f"{urls.redact(str(self._next_path()))} was given up after {self._failure}, and "
+                f"{urls.redact(self._next_url())} was given up after {self._failure}, and "
                 "its samples are lost. Write them again with a new ShardWriter."
             )
 
     def _start(self) -> BinaryIO:
-        self._file = self._draft.enter_context(atomic_write(self._next_path()))
+        self._file = self._draft.enter_context(self._files.draft(self._next_url()))
         return self._file
 
     def _finish_shard(self) -> None:
         if self._file is None:
             return
-        path = self._next_path()
+        url, count = self._next_url(), self._count
         self._file.write(bytes(finished_size(self._size) - self._size))
-        self._check_free(path, "Choose another pattern")
-        if self._overwrite and self.descriptor is not None and not self.shards:
-            # From here on it would describe a mix of old and new shards.
-            self._replaced = read_earlier(Publisher(str(self.descriptor), self._store), True)
-            self.descriptor.unlink(missing_ok=True)
+        if not self._overwrite:
+            self._check_free(url)
+        elif self._description is not None and not self.shards:
+            self._description.withdraw(self._first_number)
         self._draft.close()
         self._file, self._count, self._size = None, 0, 0
-        self.shards.append(path)
-        if self.descriptor is not None:
-            # Now, while it is in memory. The cache keeps the result for `close`.
-            survey(ShardRef(str(path)), store=self._store, rules=Rules(), md5=True)
+        self.shards.append(_as_given_out(url))
+        if self._description is not None:
+            self._description.add(url, self._files.local_copy(url), count)
 
     def _abandon(self, error: BaseException) -> None:
         self._file, self._closed, self._failure = None, True, repr(error)
         self._draft.__exit__(type(error), error, error.__traceback__)
-
-    def _remove_leftovers(self, descriptor: Path) -> None:
-        """Delete the last shards of a longer run that this one replaced. Globs would match them."""
-        publisher = Publisher(str(descriptor), self._store)
-        publisher.remove_unused_indexes(self._replaced)
-        names = (str(entry["url"]) for entry in listed_entries(self._replaced))
-        earlier = {urls.join(publisher.base_of(self._replaced), name) for name in names}
-        number = self._start_shard + len(self.shards)
-        while str(path := self._folder / (self._pattern % number)) in earlier:
-            path.unlink(missing_ok=True)
-            number += 1
-        if self._overwrite and path.exists():
-            warnings.warn(
-                f"{urls.redact(str(path))} is not of this run, but a glob would match it. Delete "
-                f"it and any after it, or read {urls.redact(descriptor.name)}.",
-                stacklevel=1,
-            )
+        self._files.close()
+        # The error that ended the run matters more. The next append points out what is left.
+        with suppress(OSError, WidsError):
+            while self._append and self.shards:
+                self._files.delete(os.fspath(self.shards[-1]))
+                self.shards.pop()
 
 
-def local_output(output: Name) -> str:
-    if not urls.is_local(name := os.fspath(output)):
-        raise ValueError(
-            f"{urls.redact(name)} is not a local path. Write shards locally, and upload them."
-        )
-    return urls.local_path(name)
+def _in_the_way(url: str, alternative: str) -> FileExistsError:
+    return FileExistsError(
+        f"{urls.redact(url)} exists. Add to the dataset with ShardWriter(append=True), "
+        f"{alternative}, or replace it with --force (overwrite=True)."
+    )
 
 
-def _split_pattern(pattern: str) -> tuple[Path, str]:
-    shown = urls.redact(pattern)
-    folder, name = os.path.split(urls.absolute(local_output(pattern)))
-    if len(SHARD_NUMBER.findall(name)) != 1 or name.replace("%%", "").count("%") != 1:
-        raise ValueError(f'The file name in {shown} needs one number, as in "train-%06d.tar".')
-    if urls.is_named_like_tar(name) and not name.lower().endswith(".tar"):
-        raise ValueError(
-            f'{shown} names compressed shards, which cannot be read at random. End it in ".tar", '
-            'and compress single fields instead, as in "json.gz".'
-        )
-    return Path(folder), name
+def _as_given_out(url: str) -> Path | str:
+    return Path(url) if urls.is_local(url) else url
