@@ -39,7 +39,7 @@ def test_the_functions(scheduler_address):
     write_photos("photos")
     names = {"scheduler_address": scheduler_address}
     exec("\n".join(blocks(WRITING, "python")), names)
-    assert (names["report"].samples, names["classes"]) == (100, ["bird", "cat", "dog"])
+    assert (names["report"].samples, names["classes"]) == (101, ["bird", "cat", "dog"])
 
 
 def test_every_option_and_finding_is_documented():
