@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import reading, remote, report, sampling, scale
+from benchmarks import hub, reading, remote, report, sampling, scale
 from benchmarks.harness import ROOT, Bench
 
 
@@ -28,7 +28,7 @@ SECTIONS = {
     "opening": [reading.opening],
     "other": [reading.other_ways],
     "scale": [scale.many_shards, scale.large_descriptor, scale.large_shards, scale.many_keys],
-    "remote": [remote.first_sample, remote.batches, remote.cached],
+    "remote": [remote.first_sample, remote.batches, remote.cached, hub.shuffled_epoch],
     "samplers": [_samplers],
     "tools": [_tools],
 }

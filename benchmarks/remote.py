@@ -9,11 +9,13 @@ from benchmarks.harness import bounded, compared, race
 from benchmarks.readers import OLD, OURS, entries_of
 from tests.servers import FaultyServer
 
+SPEED = {"latency": 0.03, "bytes_per_second": 100e6}
+
 FIRST_SAMPLE = """
 import gc, sys, time, wids
 wids.ShardListDataset
 if sys.argv[2:]:
-    import wids.dataset.fetching, wids.remote.http
+    import wids.rows.downloads, wids.remote.http
 gc.collect()
 start = time.perf_counter()
 wids.ShardListDataset(sys.argv[1])[1234]
@@ -34,7 +36,7 @@ print(json.dumps([together, rate(lambda indices: [ds[i] for i in indices], 9)]))
 
 
 def _serve(folder):
-    return FaultyServer(folder, latency=0.03, bytes_per_second=100e6)
+    return FaultyServer(folder, **SPEED)
 
 
 def first_sample(bench):

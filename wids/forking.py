@@ -18,8 +18,8 @@ or on something that the forking thread holds. It cannot reach a safe point, and
 An import that wids began is always waited for, even outside `delay_fork()`.
 """
 
-# The last hook to be registered runs first. Those of concurrent.futures, logging and filelock take
-# locks that a thread may need on its way to a safe point, so they must be registered before ours.
+# The last hook to be registered runs first. Those of concurrent.futures and logging take locks that
+# a thread may need on its way to a safe point, so they must be registered before ours.
 import concurrent.futures.thread  # noqa: F401
 import logging
 import os
@@ -27,11 +27,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ContextDecorator
+from contextlib import ContextDecorator, suppress
 from types import FrameType
 from typing import Any, Generic, TypeVar, overload
 
-import filelock  # noqa: F401
+# So must filelock's, which would stop a thread halfway through importing huggingface_hub.
+with suppress(ImportError):
+    import filelock  # noqa: F401
 
 T = TypeVar("T")
 logger = logging.getLogger("wids")
