@@ -48,11 +48,25 @@ class _Files(paramiko.SFTPServerInterface):
     lstat = stat
 
     def open(self, path, flags, attributes):
-        if not self._local(path).is_file():
+        is_new = flags & os.O_CREAT
+        if not (is_new or self._local(path).is_file()):
             return paramiko.SFTP_NO_SUCH_FILE
         handle = paramiko.SFTPHandle(flags)
-        handle.readfile, handle.stat = self._local(path).open("rb"), lambda: self.stat(path)
+        handle.readfile = handle.writefile = self._local(path).open("wb" if is_new else "rb")
+        handle.stat = lambda: self.stat(path)
         return handle
+
+    def mkdir(self, path, attributes):
+        self._local(path).mkdir(exist_ok=True)
+        return paramiko.SFTP_OK
+
+    def posix_rename(self, old, new):
+        self._local(old).replace(self._local(new))
+        return paramiko.SFTP_OK
+
+    def remove(self, path):
+        self._local(path).unlink()
+        return paramiko.SFTP_OK
 
 
 class _Server:
@@ -116,7 +130,7 @@ class Ftp(_Server):
             def on_connect(self):
                 connections.append(self.socket)
 
-        Handler.authorizer.add_user("me", "secret", str(self.folder), perm="elrw")
+        Handler.authorizer.add_user("me", "secret", str(self.folder), perm="elrwadfm")
         server = FTPServer(self._socket, Handler, ioloop=IOLoop())
         while not self._is_stopped:
             self.serving.wait(60)

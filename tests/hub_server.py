@@ -126,5 +126,7 @@ class Hub(FaultyServer):
                 path = self.folder / line["value"]["path"]
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(base64.b64decode(line["value"]["content"]))
+            elif line["key"] == "deletedFile":
+                (self.folder / line["value"]["path"]).unlink()
         url = f"{self.url}/{REPOSITORY}/commit/{COMMIT}"
         handler.reply(200, {"commitUrl": url, "commitOid": COMMIT})

@@ -21,7 +21,7 @@ from hub_server import REPOSITORY, Hub
 from servers import FaultyServer
 from store_servers import Azure, Gcs
 
-from wids import DownloadError, ShardError, ShardListDataset, create_descriptor
+from wids import DownloadError, ShardError, ShardListDataset, ShardWriter, create_descriptor
 
 
 @dataclass
@@ -225,6 +225,20 @@ def collect_then_pass(sample):
     if sample["__index__"] == 15:
         gc.collect()  # would finalise an inherited session, which stalls the parent
     return sample
+
+
+@pytest.mark.parametrize("kind", ["minio", "memory", "hub", "sftp", "ftp"])
+def test_writing_and_replacing_a_dataset(kind, request, tmp_path):
+    site = start_site(kind, request, tmp_path)
+    for count in (9, 4):  # the second round deletes a shard, and replaces the others
+        pattern = f"{site.url}/new/%d.tar"
+        with ShardWriter(pattern, maxcount=3, overwrite=True, storage_options=site.options) as out:
+            for number in range(count):
+                out.write({"__key__": str(number), "cls": count + number})
+        for name, remote in [("shardindex.json", "range"), ("*.tar", "download")]:
+            # sftp and ftp date files by the second, so a cached copy could pass for the new one.
+            ds = site.open(f"new/{name}", remote=remote, cache_dir=tmp_path / f"cache{count}")
+            assert ds.column("cls") == list(range(count, 2 * count))
 
 
 def test_nginx_without_ranges(nginx):

@@ -5,9 +5,13 @@ call borrows one from a pool, on a thread, and a connection that fails is closed
 """
 
 import asyncio
+import ftplib
+import posixpath
+import uuid
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from os.path import getsize
+from typing import Any, TypeVar
 
 import fsspec
 
@@ -17,6 +21,8 @@ from wids.remote import libraries, loop
 from wids.remote.filesystems import FsspecOrigin, StoreOrigin
 from wids.remote.host import Host
 from wids.remote.origin import Origin
+
+T = TypeVar("T")
 
 _CHUNK_BYTES = 1 << 20
 _MAX_CONNECTIONS = 4
@@ -39,17 +45,20 @@ class BlockingOrigin(FsspecOrigin):
     most_requests = _MAX_CONNECTIONS
 
     async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        def work() -> Any:
-            with self.connection() as file_system:
-                if method == "cat_file":
-                    return b"".join(self.stream(file_system, options["start"], options["end"]))
-                if method == "pipe_file":
-                    file_system.makedirs(file_system._parent(self.path), exist_ok=True)
-                file_system.invalidate_cache()
-                return getattr(file_system, method)(self.path, *arguments, **options)
+        def work(file_system: Any) -> Any:
+            file_system.invalidate_cache()
+            return getattr(file_system, method)(*arguments, **options)
 
-        async with self._pool.turns:
-            return await loop.in_thread(work)
+        return await self._on_a_connection(work)
+
+    async def fetch(self, start: int, end: int) -> bytes:
+        return await self._on_a_connection(lambda system: b"".join(self.stream(system, start, end)))
+
+    def write(self, data: bytes) -> None:
+        self._store(lambda file_system, hidden: file_system.pipe_file(hidden, data), len(data))
+
+    def upload(self, path: str) -> None:
+        self._store(lambda file_system, hidden: file_system.put_file(path, hidden), getsize(path))
 
     def chunks(self, offset: int, size: int | None) -> Iterator[bytes]:
         def download() -> Generator[bytes, None, None]:
@@ -100,6 +109,32 @@ class BlockingOrigin(FsspecOrigin):
         finally:
             pool.busy.remove(file_system)
 
+    async def _on_a_connection(self, work: Callable[[Any], T]) -> T:
+        def borrow() -> T:
+            with self.connection() as file_system:
+                return work(file_system)
+
+        async with self._pool.turns:
+            return await loop.in_thread(borrow)
+
+    def _store(self, put: Callable[[Any, str], object], size: int) -> None:
+        """Write under a hidden name and rename, since these back ends show unfinished files."""
+
+        def work(file_system: Any) -> None:
+            folder = posixpath.dirname(self.path)
+            hidden = posixpath.join(folder, f".{uuid.uuid4().hex}.tmp")
+            file_system.invalidate_cache()
+            file_system.makedirs(folder, exist_ok=True)
+            try:
+                put(file_system, hidden)
+                file_system.mv(hidden, self.path)
+            except BaseException:
+                with suppress(Exception):
+                    file_system.rm_file(hidden)
+                raise
+
+        self.run(libraries.call(self, self._on_a_connection(work), size))
+
     @property
     def _pool(self) -> _Pool:
         key = repr((self.back_end, self.settings))
@@ -141,8 +176,6 @@ class FtpOrigin(_LoginOrigin):
         file_system.ftp.close()
 
     def stream(self, file_system: Any, start: int, end: int | None) -> Iterator[bytes]:
-        import ftplib
-
         # fsspec ends a partial read with ABOR, and then waits for a reply that may never come.
         # Closing the data connection always gets exactly one.
         file_system.ftp.voidcmd("TYPE I")

@@ -4,7 +4,7 @@ import asyncio
 import os
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import fsspec
@@ -42,13 +42,17 @@ class FsspecOrigin(Origin):
 
     @abstractmethod
     async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        """Call a method of the file system on this path, with a fresh look at any listings."""
+        """Call one of the file system's methods, trusting none of its earlier listings."""
+
+    @abstractmethod
+    async def fetch(self, start: int, end: int) -> bytes:
+        """Those bytes, or as many as the file has."""
 
     @abstractmethod
     def chunks(self, offset: int, size: int | None) -> Iterator[bytes]: ...
 
     def version(self) -> Version:
-        info = self.run(libraries.call(self, self.call("info")))
+        info = self.run(libraries.call(self, self.call("info", self.path)))
         if info["type"] == "directory":
             raise MissingError(f"{self.label} is a folder. Check the URL.")
         tag = next((str(info[key]) for key in _TAG_KEYS if info.get(key)), "")
@@ -76,13 +80,14 @@ class FsspecOrigin(Origin):
         return super().read(most_bytes)
 
     async def read_range(self, start: int, end: int) -> tuple[bytes, int | None]:
-        data = await libraries.call(self, self.call("cat_file", start=start, end=end), end - start)
+        data = await libraries.call(self, self.fetch(start, end), end - start)
         self.counts["bytes"] += len(data)
         return data, None
 
     def glob(self) -> list[str]:
         timeouts = _LISTING_TIMEOUTS if self.host.has_answered() else 1
-        files = self.run(libraries.call(self, self.call("glob", detail=True), 0, timeouts))
+        listing = self.call("glob", self.path, detail=True)
+        files = self.run(libraries.call(self, listing, 0, timeouts))
         # Keep the URL's own beginning: a back end's paths may start with a bucket, with Azure's
         # container, or after the host.
         start = urls.root(self.url)
@@ -90,8 +95,9 @@ class FsspecOrigin(Origin):
         found = (path.lstrip("/") for path, info in files.items() if info["type"] == "file")
         return [f"{start}/{path[before:]}" for path in found]
 
-    def write(self, data: bytes) -> None:
-        self.run(libraries.call(self, self.call("pipe_file", data), len(data)))
+    def delete(self) -> None:
+        with suppress(MissingError):
+            self.run(libraries.call(self, self.call("rm_file", self.path)))
 
 
 class StoreOrigin(FsspecOrigin):
@@ -129,13 +135,25 @@ class StoreOrigin(FsspecOrigin):
 
     async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
         file_system = await self.file_system()
-        if method in ("info", "glob"):
-            file_system.invalidate_cache()
-        return await getattr(file_system, f"_{method}")(self.path, *arguments, **options)
+        file_system.invalidate_cache()
+        return await getattr(file_system, f"_{method}")(*arguments, **options)
+
+    async def fetch(self, start: int, end: int) -> bytes:
+        data: bytes = await (await self.file_system())._cat_file(self.path, start=start, end=end)
+        return data
+
+    def write(self, data: bytes) -> None:
+        self.run(libraries.call(self, self.call("pipe_file", self.path, data), len(data)))
+
+    def upload(self, path: str) -> None:
+        # A store shows an object only once it is complete.
+        self.run(
+            libraries.call(self, self.call("put_file", path, self.path), os.path.getsize(path))
+        )
 
     def chunks(self, offset: int, size: int | None) -> Iterator[bytes]:
         if size is None:
-            whole = self.call("cat_file", start=offset or None)
+            whole = self.call("cat_file", self.path, start=offset or None)
             yield self.run(libraries.call(self, whole, 0, _LISTING_TIMEOUTS))
             return
         # Each must come within its time limit, so a slow link needs small ones.

@@ -8,9 +8,12 @@ range, and its API calls have no timeout.
 
 import asyncio
 import json
+import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -167,22 +170,39 @@ class HubRepository(HubFile):
         matches = re.compile(glob_translate(pattern)).match
         return [self.url.removesuffix(pattern) + path for path in paths if matches(path)]
 
-    def write(self, data: bytes) -> None:
-        self.commit({self.url: data})
+    def upload(self, path: str) -> None:
+        from huggingface_hub import CommitOperationAdd
+
+        operation = partial(CommitOperationAdd, self._place.path, path)
+        self._commit([operation], f"Add {self._place.path}", os.path.getsize(path))
+
+    def delete(self) -> None:
+        from huggingface_hub import CommitOperationDelete
+
+        with suppress(MissingError):
+            operation = partial(CommitOperationDelete, self._place.path, is_folder=False)
+            self._commit([operation], f"Delete {self._place.path}", 0)
 
     def commit(self, files: Mapping[str, bytes]) -> None:
-        from huggingface_hub import CommitOperationAdd, HfApi
+        from huggingface_hub import CommitOperationAdd
+
+        operations = [partial(CommitOperationAdd, _place_of(url).path, files[url]) for url in files]
+        title = f"Add {len(files)} files" if len(files) > 1 else f"Add {self._place.path}"
+        self._commit(operations, title, sum(map(len, files.values())))
+
+    def _commit(self, operations: Sequence[Callable[[], Any]], title: str, size: int) -> None:
+        """The operations are made on the call's thread, since that hashes their files."""
+        from huggingface_hub import HfApi
 
         def create_commit() -> None:
             HfApi(endpoint=self._endpoint, token=self._token).create_commit(
                 self._place.repository,
-                [CommitOperationAdd(_place_of(url).path, data) for url, data in files.items()],
-                commit_message=f"Add {len(files)} files with wids",
+                [make() for make in operations],
+                commit_message=f"{title} with wids",
                 repo_type=self._place.kind,
                 revision=self._place.revision,
             )
 
-        size = sum(map(len, files.values()))
         self.run(libraries.call(self, loop.in_thread(create_commit), size, _COMMIT_TIMEOUTS))
 
 

@@ -106,7 +106,15 @@ class Origin(ABC):
 
     def write(self, data: bytes) -> None:
         """Store a small file here."""
-        raise DownloadError(f"{self.label} cannot be written. Write a local file, and upload it.")
+        raise self._read_only()
+
+    def upload(self, path: str) -> None:
+        """Store a local file here, in parts that fit in memory. It appears whole or not at all."""
+        raise self._read_only()
+
+    def delete(self) -> None:
+        """Delete the file, if it is there."""
+        raise self._read_only()
 
     def commit(self, files: Mapping[str, bytes]) -> None:
         """Store small files by URL, all or none, if `writes_in_commits`."""
@@ -133,6 +141,9 @@ class Origin(ABC):
         """Word a library's error. Raise it `from None`: the original shows the URL's secrets."""
         said = urls.scrub(str(error)).rstrip(".") or "no answer"
         return f"{self.label}: {type(error).__name__}: {said}."
+
+    def _read_only(self) -> DownloadError:
+        return DownloadError(f"{self.label} cannot be written. Write a local file, and upload it.")
 
 
 def first_bytes(chunks: Iterator[bytes], most_bytes: int) -> bytes:

@@ -85,20 +85,16 @@ class _RemoteFiles:
         return self._remote.read(url, limits.MAX_DESCRIPTOR_BYTES)
 
     def delete(self, url: str) -> None:
-        from wids.remote.upload import delete
-
-        self._remote.ask(url, delete)
+        self._remote.ask(url, lambda origin: origin.delete())
 
     @contextmanager
     def draft(self, url: str) -> Iterator[BinaryIO]:
-        from wids.remote.upload import upload
-
         self.close()
         self._scratch = tempfile.TemporaryDirectory(prefix="wids-")
         path = self.local_copy(url)
         with open(path, "xb") as file:
             yield file
-        self._remote.ask(url, lambda origin: upload(path, origin))
+        self._remote.ask(url, lambda origin: origin.upload(path))
 
     def local_copy(self, url: str) -> str:
         return os.path.join(self._scratch.name, urls.file_name(url)) if self._scratch else url
