@@ -65,6 +65,7 @@ def test_links(page):
 
 def test_the_api_page_has_every_name_and_option():
     page = (ROOT / "docs" / "api.md").read_text("utf-8")
-    options = inspect.signature(wids.ShardListDataset.__init__).parameters
-    assert [name for name in [*wids.__all__, *list(options)[1:]] if name not in page] == []
+    parameters = inspect.signature(wids.ShardListDataset.__init__).parameters.values()
+    options = [each.name for each in parameters if each.kind != each.VAR_KEYWORD]
+    assert [name for name in [*wids.__all__, *options[1:]] if name not in page] == []
     assert all(getattr(wids, name) for name in wids.__all__)

@@ -38,9 +38,7 @@ def widsindex() -> None:
 @click.option("-n", "--name", help="The dataset's name [default: from the first shard's].")
 @click.option("-i", "--info", help="A description, or a file that holds one.")
 @click.option("-b", "--base", metavar="URL", help="Where readers will find the shards.")
-@click.option(
-    "--skip-bad", "bad_shards", flag_value="skip", help="Leave out missing, empty and cut shards."
-)
+@cli_options.skip_bad
 @cli_options.force
 @cli_options.whole_pass
 @cli_options.reading
@@ -92,6 +90,7 @@ def update(nodir: bool, jobs: int | None, **options: Any) -> None:
 @cli_options.sources
 @click.option("-t", "--table", is_flag=True, help="One tab-separated row for each SOURCE.")
 @click.option("--all", "every_shard", is_flag=True, help="Count fields in every shard, not 100.")
+@cli_options.skip_bad
 @cli_options.base
 @cli_options.reading
 def info(sources: Sequence[str], table: bool, every_shard: bool, **options: Any) -> None:
@@ -124,6 +123,7 @@ def info(sources: Sequence[str], table: bool, every_shard: bool, **options: Any)
 @click.option("-p", "--python", is_flag=True, help="Print the raw sample whole, as a dict literal.")
 @click.option("-c", "--cat", metavar="FIELD", help="Write one field's bytes to standard output.")
 @click.option("-w", "--width", type=click.IntRange(min=1), default=250, help="Cut lines to this.")
+@cli_options.skip_bad
 @cli_options.base
 @cli_options.reading
 def sample(
@@ -188,6 +188,7 @@ def verify(sources: Sequence[str], as_json: bool, jobs: int | None, **options: A
 @click.option("--seed", type=int, help="Choose them at random, the same each time.")
 @click.option("-k", "--key", "keys", multiple=True, help="Show this sample. May be repeated.")
 @cli_options.force
+@cli_options.skip_bad
 @cli_options.base
 @cli_options.reading
 def preview(sources: Sequence[str], random: bool, seed: int | None, **options: Any) -> None:

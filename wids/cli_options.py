@@ -69,6 +69,9 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 cache_dir = click.option("--cache-dir", metavar="DIR", help="The cache's folder [env: WIDS_CACHE].")
 force = click.option("-f", "--force", "overwrite", is_flag=True, help="Replace what is there.")
+skip_bad = click.option(
+    "--skip-bad", "bad_shards", flag_value="skip", help="Leave out missing, empty and cut shards."
+)
 key_dot = click.option(
     "--key-dot",
     type=click.Choice(["first", "last"]),

@@ -2,10 +2,11 @@
 
 import copy
 import logging
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, NoReturn, SupportsIndex, TypeVar
 
 from wids.cache.store import LocalName
 from wids.catalog.catalog import Name, Shards
@@ -22,7 +23,7 @@ from wids.reading.reader import Reader
 from wids.reading.recovery import OnError
 from wids.reading.stats import Stats
 from wids.rows.keys import index_of
-from wids.rows.numbering import Indices, as_index, as_indices
+from wids.rows.numbering import Indices, as_index, as_indices, as_selection
 from wids.rows.rows import Rows
 from wids.rows.selection import Selection
 from wids.rows.shards import open_rows
@@ -33,6 +34,11 @@ Self = TypeVar("Self", bound="ShardListDataset[Any]")
 Transformations = str | Transform | Iterable[str | Transform] | None
 
 logger = logging.getLogger("wids")
+
+_ABOUT_TRANSFORMS = (
+    'A transform is a function of a whole sample: pass transformations=["PIL", function], or call '
+    "ds.add_transform(function)."
+)
 
 
 class ShardListDataset(Dataset[T_co]):
@@ -61,11 +67,16 @@ class ShardListDataset(Dataset[T_co]):
         remote: str = "auto",
         io: str = "auto",
         check: bool = True,
+        bad_shards: str = "error",
         storage_options: Mapping[str, Any] | None = None,
         base: Name | None = None,
         dataset_name: str | None = None,
         options: Mapping[str, Any] | None = None,
+        **mistaken: NoReturn,
     ) -> None:
+        for name in mistaken:
+            advice = _ABOUT_TRANSFORMS if "transform" in name else "docs/api.md lists its options."
+            raise TypeError(f"ShardListDataset takes no argument {name!r}. {advice}")
         if not callable(on_error) and on_error not in ("raise", "replace"):
             raise ValueError(f'on_error must be "raise", "replace" or a function, not {on_error!r}')
         self.transformations = _as_transforms(transformations)
@@ -85,6 +96,7 @@ class ShardListDataset(Dataset[T_co]):
             remote=remote,
             io=io,
             check=check,
+            bad_shards=bad_shards,
             storage_options=storage_options,
             base=base,
             dataset_name=dataset_name,
@@ -100,6 +112,12 @@ class ShardListDataset(Dataset[T_co]):
         self._on_error = on_error
         self._substitutes: Callable[[int], Iterator[int]] = rows.substitutes
         self._renew_reader()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # torchvision's datasets apply these. A subclass may do so too.
+        if name in ("transform", "target_transform") and type(self) in (ShardListDataset, View):
+            warnings.warn(f"ds.{name} has no effect. {_ABOUT_TRANSFORMS}", stacklevel=2)
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         return self.total_length
@@ -181,7 +199,7 @@ class ShardListDataset(Dataset[T_co]):
         if len(wanted) != 1:
             raise ValueError(f"column takes one field, not {field!r}. Call it once for each.")
         everything = range(self.total_length)
-        positions = as_indices(everything if indices is None else indices, self.total_length)
+        positions = as_selection(everything if indices is None else indices, self.total_length)
         if wanted[0] == ("__key__",):
             return self.sample_rows.keys(positions)
         return self._current_reader().column(wanted[0], positions)
@@ -193,7 +211,7 @@ class ShardListDataset(Dataset[T_co]):
 
     def select(self, indices: Indices) -> "View":
         """A view of these samples, in this order, that samplers still see shard by shard."""
-        return View(self, as_indices(indices, len(self)))
+        return View(self, as_selection(indices, len(self)))
 
     def prefetch(self, indices: Indices) -> None:
         """Say what will be read soon, so that remote shards are fetched meanwhile. Never raises."""
@@ -323,7 +341,7 @@ class View(ShardListDataset[Any]):
         return f"<{len(self)} samples of {self.dataset!r}>"
 
     def select(self, indices: Indices) -> "View":
-        view = View(self.dataset, self.indices[as_indices(indices, len(self))])
+        view = View(self.dataset, self.indices[as_selection(indices, len(self))])
         view._own_transforms = copy.copy(self._own_transforms)
         return view
 

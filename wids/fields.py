@@ -47,9 +47,13 @@ class FieldError(SampleError):
     def missing(cls, alternatives: Sequence[str], fields: Sequence[str]) -> "FieldError":
         wanted = ";".join(alternatives)
         held = [field for field in fields if not field.startswith("__")]
-        error = cls(
+        error = MissingFieldError(
             f"it has no field {wanted!r}, only {held}. "
             f"Leave such samples out with ds.select(ds.having({wanted!r}))"
         )
         error.field = wanted
         return error
+
+
+class MissingFieldError(FieldError):
+    """Its `field` lists the alternatives that were asked for."""

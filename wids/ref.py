@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from wids import urls
-from wids.errors import ShardError
+from wids.errors import BadShardError, ShardError
 from wids.index.rules import Rules
 
 
@@ -34,16 +34,32 @@ class ShardRef:
         """The grouping that its descriptor records, except where the caller chose another."""
         return replace(asked, **(self.grouping | asked.recorded())) if self.grouping else asked  # type: ignore[arg-type]
 
-    def check_size(self, found: int, error: type[ShardError] = ShardError) -> None:
-        if self.filesize not in (None, found):
-            raise error(
-                f"{self.label} has {found} bytes, but its filesize is given as {self.filesize}. "
-                f"It may be cut. {self.REPAIR}"
+    def regrouping(self, asked: Rules) -> str:
+        """How the caller groups otherwise than `nsamples` was counted, and what to do; or ""."""
+        if asked.rename is not None:
+            return (
+                "The count is of the names before rename=, which no descriptor can record. Name "
+                'the shards without counts, as in "data/*.tar".'
             )
+        changed = self.rules(asked).recorded().items() - self.rules(Rules()).recorded().items()
+        flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in sorted(changed))
+        return flags and (
+            f"That is under another grouping. Record yours: `widsindex update {flags} DESCRIPTOR`."
+        )
 
-    def check_count(self, found: int) -> None:
+    def check_size(self, found: int, error: type[ShardError] | None = None) -> None:
+        if self.filesize is None or self.filesize == found:
+            return
+        is_short = found < self.filesize
+        cause = "It may be cut." if is_short else "It has been added to or replaced since."
+        raise (error or (BadShardError if is_short else ShardError))(
+            f"{self.label} has {found} bytes, but its filesize is given as {self.filesize}. "
+            f"{cause} {self.REPAIR}"
+        )
+
+    def check_count(self, found: int, asked: Rules) -> None:
         if self.nsamples not in (None, found):
             raise ShardError(
                 f"{self.label} holds {found} samples, but its nsamples is given as "
-                f"{self.nsamples}. {self.REPAIR}"
+                f"{self.nsamples}. {self.regrouping(asked) or self.REPAIR}"
             )

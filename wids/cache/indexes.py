@@ -9,12 +9,12 @@ from xxhash import xxh3_128_hexdigest
 from wids.cache.directory import Cache
 from wids.cache.entry import CacheEntry, Loaded
 from wids.cache.shard_file import ShardFile
-from wids.errors import ShardChangedError, ShardError
+from wids.errors import BadShardError, ShardChangedError, ShardError
 from wids.index import container
 from wids.index.container import DamagedIndexError
 from wids.index.grouping import group
 from wids.index.listing import pack_listing, unpack_listing
-from wids.index.rules import Rules
+from wids.index.rules import GROUPING_VERSION, Rules
 from wids.index.stored import About, ShardIndex, pack_index
 from wids.ref import ShardRef
 from wids.tar.members import Members
@@ -53,12 +53,12 @@ def scanned_index(cache: Cache, file: ShardFile, ref: ShardRef, asked: Rules) ->
         file.members = None
     if seems_cut(index, ref):
         expected = "" if ref.nsamples is None else f" of {ref.nsamples}"
-        raise ShardError(
+        raise BadShardError(
             f"{ref.label} seems cut: it stops at byte {index.about.shard_bytes} with no end "
             f"marker, after {index.count}{expected} samples. Download or write it again. "
             "If it is whole, add the marker: `truncate -s +1024 SHARD`."
         )
-    ref.check_count(index.count)
+    ref.check_count(index.count, asked)
     return index
 
 
@@ -78,7 +78,7 @@ class _Indexer:
 
     def index(self, rules: Rules) -> ShardIndex:
         renamed = None
-        name = f"v{container.VERSION}-{rules.key_dot}-{rules.duplicates}"
+        name = f"v{container.VERSION}-{GROUPING_VERSION}-{rules.key_dot}-{rules.duplicates}"
         if rules.rename is not None:
             # A function has no identity that lasts between runs, but its answers do.
             listed = self._kept(

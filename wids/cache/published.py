@@ -10,13 +10,14 @@ from wids.cache.store import Store
 from wids.errors import DownloadError
 from wids.files import open_regular
 from wids.index.container import DamagedIndexError
-from wids.index.rules import Rules
+from wids.index.rules import GROUPING_VERSION, Rules
+from wids.index.spelling import find_halves
 from wids.index.stored import ShardIndex
 from wids.ref import ShardRef
 
 Fetch = Literal["patiently", "quickly", "no"]
 
-_FILE_NAME = "v1-published.idx"
+_FILE_NAME = f"v1-{GROUPING_VERSION}-published.idx"
 _NAMED_BY_CONTENT = re.compile(r".*\.[0-9a-f]{16}\.idx")
 
 
@@ -46,7 +47,7 @@ def fetch_published(
 ) -> bytes:
     """Read the index from where it is published, and check it."""
     label = urls.redact(ref.index)
-    if (path := store.local_path(ref.index)) is not None:
+    if (path := urls.path_if_local(ref.index)) is not None:
         try:
             with open_regular(path) as file:
                 data: bytes | None = file.read()
@@ -62,7 +63,9 @@ def fetch_published(
     if data is None:
         raise UnansweredError(f"{label} cannot be reached.")
     try:
-        _checked(ShardIndex(data), ref, rules).check_foreign()
+        index = _checked(ShardIndex(data), ref, rules)
+        index.check_foreign()
+        _check_whole(index)
     except DamagedIndexError as error:
         raise DamagedIndexError(
             f"{label} cannot serve {ref.label}: {error}. {ref.REPAIR}"
@@ -80,6 +83,16 @@ def _entry(store: Store, ref: ShardRef) -> CacheEntry:
     return store.cache.index_entry(
         f"published {bare if _NAMED_BY_CONTENT.fullmatch(bare) else ref.index}"
     )
+
+
+def _check_whole(index: ShardIndex) -> None:
+    shapes = [{field.name for field in shape} for shape in index.shapes()]
+    is_split = index.about.grouping.get("duplicates") == "split"
+    if halves := find_halves(index.keys, index.rows[:, 1], shapes, is_split):
+        one, other = (key.decode(errors="surrogateescape") for key in halves)
+        raise DamagedIndexError(
+            f"it counts {one!r} and {other!r} apart, as wids 1.0.0 did, but they are one sample"
+        )
 
 
 def _checked(index: ShardIndex, ref: ShardRef, rules: Rules) -> ShardIndex:

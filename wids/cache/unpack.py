@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 from wids.cache.draft import Destination, Draft
 from wids.cache.shard_file import Provenance, ShardFile
-from wids.errors import ShardError
+from wids.errors import BadShardError
 from wids.progress import ProgressBar
 from wids.tar.compression import compression_of, decompress
 from wids.tar.header import BLOCK, MalformedError
@@ -28,7 +28,9 @@ def unpack(file: BinaryIO, compression: str, provenance: Provenance, to: Destina
                     bar.update(len(chunk))
                     safe_point()
         except MalformedError as error:
-            raise ShardError(f"{to.shard}: {error}. Download or write the shard again.") from error
+            raise BadShardError(
+                f"{to.shard}: {error}. Download or write the shard again."
+            ) from error
         draft.trim()
         members = scan(draft.file, f"{to.shard} (unpacked)")
         copy = draft.finish(provenance)

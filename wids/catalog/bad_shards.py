@@ -1,10 +1,15 @@
 """`bad_shards="skip"`: getting past the gaps and cut files that a killed download leaves."""
 
 import logging
+import os
 
+from wids.cache.store import Store
 from wids.errors import BadShardError, DownloadError
+from wids.ref import ShardRef
 
 logger = logging.getLogger("wids")
+
+HOW_TO_SKIP = 'To leave out such shards, pass bad_shards="skip" (--skip-bad).'
 
 
 def is_skipping(bad_shards: str) -> bool:
@@ -17,9 +22,15 @@ def is_bad_shard(error: Exception) -> bool:
     """Whether the file is to blame. An outage or a full disk would strike each rank differently."""
     if not isinstance(error, DownloadError):
         return isinstance(error, BadShardError)
-    from wids.remote.origin import MissingError
+    from wids.remote.origin import DamagedShardError, MissingError
 
-    return isinstance(error, MissingError)
+    return isinstance(error, MissingError | DamagedShardError)
+
+
+def is_in_doubt(ref: ShardRef, store: Store) -> bool:
+    """Whether this is a local shard that is not known to have the size that its entry gives."""
+    path = store.local_path(ref.url)
+    return path is not None and not (os.path.isfile(path) and os.path.getsize(path) == ref.filesize)
 
 
 def report_skipped(error: Exception) -> None:

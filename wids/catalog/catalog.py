@@ -15,12 +15,13 @@ from xxhash import xxh3_128
 from wids import limits, urls
 from wids.cache.store import Store
 from wids.catalog import descriptor, naming
+from wids.catalog.bad_shards import HOW_TO_SKIP, is_bad_shard, is_in_doubt, report_skipped
 from wids.catalog.descriptor import Part
-from wids.catalog.entries import UNCOUNTED, ShardEntry, checked_md5sum
+from wids.catalog.entries import UNCOUNTED, ShardEntries, ShardEntry, checked_md5sum
 from wids.catalog.lists import split_names
 from wids.catalog.place import Place
 from wids.catalog.weights import shares_of
-from wids.errors import DescriptorError
+from wids.errors import DescriptorError, ShardError, WidsError
 from wids.layout import Component, Layout
 from wids.process import in_threads
 from wids.progress import ProgressBar
@@ -60,7 +61,7 @@ class Catalog:
         self.counts = np.concatenate([part.entries.counts for part in self.parts])
         if self.counts.sum(dtype=float) > limits.MAX_SAMPLES:
             raise DescriptorError(f"{place.label} counts over {limits.MAX_SAMPLES} samples.")
-        self._part_starts = [0, *itertools.accumulate(len(part.entries) for part in self.parts)]
+        self._part_starts = _starts_of(self.parts)
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -79,17 +80,42 @@ class Catalog:
     def entries(self) -> list[ShardEntry]:
         return [entry for _, entry in self._all()]
 
-    def count_missing(self, store: Store, count: Callable[[int], int]) -> None:
-        """Call `count` with the number of each shard that has none, in parallel."""
-        missing = np.flatnonzero(self.counts == UNCOUNTED).tolist()
-        if missing:
-            # More threads than cores only queue for the interpreter, unless they wait on a network.
-            is_remote = store.local_path(self[missing[0]].url) is None
-            threads = _THREADS if is_remote else min(_THREADS, os.cpu_count() or 1)
-            with ProgressBar("Indexing", len(missing), "shard") as bar:
-                for number, found in zip(missing, in_threads(count, missing, threads), strict=True):
+    def count_missing(self, store: Store, count: Callable[[int], int], skip_bad: bool) -> None:
+        """Call `count` with the number of each shard that has none, in parallel.
+
+        `skip_bad` removes the shards that prove bad. It also tries each local one whose size does
+        not vouch for it.
+        """
+
+        def attempt(number: int) -> int | WidsError:
+            try:
+                return count(number)
+            except WidsError as error:
+                if not is_bad_shard(error) or len(self) == 1:
+                    raise
+                if not skip_bad:
+                    raise type(error)(f"{error} {HOW_TO_SKIP}") from error.__cause__
+                return error
+
+        is_due = self.counts == UNCOUNTED
+        if skip_bad:
+            is_due |= np.array([is_in_doubt(ref, store) for ref in self])
+        if not (due := np.flatnonzero(is_due).tolist()):
+            return
+        # More threads than cores only queue for the interpreter, unless they wait on a network.
+        is_remote = store.local_path(self[due[0]].url) is None
+        threads = _THREADS if is_remote else min(_THREADS, os.cpu_count() or 1)
+        bad = set()
+        with ProgressBar("Indexing", len(due), "shard") as bar:
+            for number, found in zip(due, in_threads(attempt, due, threads), strict=True):
+                if isinstance(found, WidsError):
+                    report_skipped(found)
+                    bad.add(number)
+                else:
                     self.counts[number] = found
-                    bar.update()
+                bar.update()
+        if bad:
+            self._remove(bad)
 
     def layout(self) -> Layout:
         # File names and counts, without folders, hosts or signatures: those change when data moves.
@@ -106,6 +132,16 @@ class Catalog:
         shares = shares_of(self.parts, sizes)
         components = map(Component, (part.names for part in self.parts), spans, shares)
         return Layout(self.counts, tuple(components), None, fingerprint.hexdigest(), remote)
+
+    def _remove(self, numbers: set[int]) -> None:
+        if len(numbers) == len(self):
+            raise ShardError(f"All {len(self)} shards of {self.name!r} are bad. Check the path.")
+        parts = []
+        for part, start in zip(self.parts, self._part_starts, strict=False):
+            if kept := [e for number, e in enumerate(part.entries, start) if number not in numbers]:
+                parts.append(replace(part, entries=ShardEntries(kept, part.entries.place)))
+        self.parts, self.counts = parts, np.delete(self.counts, list(numbers))
+        self._part_starts = _starts_of(parts)
 
     def _find(self, number: int) -> tuple[Part, ShardEntry]:
         at = bisect.bisect_right(self._part_starts, number) - 1
@@ -125,8 +161,13 @@ class Catalog:
         return entry
 
 
+def _starts_of(parts: list[Part]) -> list[int]:
+    return [0, *itertools.accumulate(len(part.entries) for part in parts)]
+
+
 def _read(shards: Shards, store: Store, base: str) -> tuple[dict[str, Any], Place]:
     """Turn any way of naming shards into a descriptor, and trust the hosts that it names."""
+    _refuse_dataset(shards)
     store.credentials.trust([base])
     if isinstance(shards, str | os.PathLike):
         shards = split_names(os.fspath(shards), base)
@@ -164,6 +205,7 @@ def _joined(listed: list[Any], store: Store, base: str) -> dict[str, Any]:
 
     for item in listed:
         if not isinstance(item, str | os.PathLike):
+            _refuse_dataset(item)
             shardlist().append(item)
             continue
         for name in split_names(os.fspath(item), base):
@@ -179,6 +221,15 @@ def _joined(listed: list[Any], store: Store, base: str) -> dict[str, Any]:
     if len(datasets) == 1 and "shardlist" in datasets[0]:
         return datasets[0]
     return {"datasets": datasets}
+
+
+def _refuse_dataset(value: Any) -> None:
+    """Taken for a list, it would be read from end to end."""
+    if hasattr(value, "sample_rows"):
+        raise TypeError(
+            "shards must be names, not an open dataset. For some of its samples, use ds.select. To "
+            "join datasets, list their descriptors, or use torch.utils.data.ConcatDataset."
+        )
 
 
 def _urls_in(value: Any) -> Iterator[str]:

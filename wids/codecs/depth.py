@@ -48,7 +48,8 @@ class DeepPixels(NamedTuple):
         if not 0 <= values.min() <= values.max() <= most:
             raise ValueError(
                 f"its {values.dtype} values run from {values.min()} to {values.max()}, and only 0 "
-                f'to {most} fit in 8 bits. {AS_STORED}, and so does a float spec such as "l"'
+                f'to {most} fit in 8 bits. {AS_STORED}, and so does a float spec such as "l". To '
+                "scale them your own way, pass a function in decoders="
             )
         return np.asarray(np.rint(values * (255 // most)), np.uint8)
 

@@ -36,7 +36,7 @@ _AUDIO_TYPES = {
 }
 # Not all that `printable` escapes: real captions hold joiners and wide spaces.
 _CONTROLS = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_IMAGES = ImageDecoder(SPECS["pilrgba"], _THUMBNAIL_PIXELS)
+_IMAGES = ImageDecoder(SPECS["pilrgba"], _THUMBNAIL_PIXELS, pages="first")
 
 _STYLE = """
 .wids { font: 14px/1.4 system-ui, sans-serif; padding: 8px 12px; overflow-wrap: anywhere }

@@ -10,9 +10,10 @@ import numpy as np
 
 from wids.catalog.catalog import Name, Shards
 from wids.display import html
-from wids.display.summary import HasRows, as_rows, summarize_rows
+from wids.display.summary import as_rows, summarize_rows
 from wids.errors import printable
 from wids.files import atomic_write
+from wids.rows.given import HasRows
 from wids.rows.keys import index_of
 from wids.writing.publish import output_path
 

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import numpy as np
 from humanfriendly import format_size
@@ -16,6 +16,7 @@ from wids.display.html import Facts
 from wids.errors import WidsError, printable
 from wids.index.stored import ShardIndex
 from wids.progress import ProgressBar
+from wids.rows.given import HasRows, refuse_options
 from wids.rows.rows import Rows
 from wids.rows.shards import ShardRows, open_rows
 
@@ -87,18 +88,10 @@ class Summary:
         )
 
 
-@runtime_checkable
-class HasRows(Protocol):
-    """A dataset or a view."""
-
-    sample_rows: Rows
-
-
 def as_rows(shards: Shards | HasRows, options: Mapping[str, Any]) -> Rows:
     if not isinstance(shards, HasRows):
         return open_rows(shards, **{key: options[key] for key in options if key not in _NOT_SHOWN})
-    if options:
-        raise TypeError(f"{', '.join(options)} cannot be applied to a dataset that is already open")
+    refuse_options(options)
     return shards.sample_rows
 
 

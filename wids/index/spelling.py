@@ -33,7 +33,7 @@ def may_differ_in_spelling(names: bytes) -> bool:
 
 
 def find_halves(
-    keys: bytes, shape_numbers: Any, shapes: Sequence[set[bytes]], duplicates: str
+    keys: bytes, shape_numbers: Any, shapes: Sequence[set[bytes]], is_split: bool
 ) -> tuple[bytes, bytes] | None:
     """Two keys of an index that are parts of one sample, as indexes of wids 1.0.0 can have."""
     if not may_differ_in_spelling(keys):
@@ -44,7 +44,7 @@ def find_halves(
         fields = shapes[number]
         other, held = latest.get(path, (key, fields))
         # One path is two samples only if it returns whole, or under "split" repeats a field.
-        if other != key and (fields.isdisjoint(held) if duplicates == "split" else fields != held):
+        if other != key and (fields.isdisjoint(held) if is_split else fields != held):
             return other, key
         latest[path] = key, fields
     return None

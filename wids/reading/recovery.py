@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from wids.errors import SampleError, printable
-from wids.fields import FieldError
+from wids.fields import FieldError, MissingFieldError, choose
 from wids.rows.rows import Identity
 from wids.rows.shards import MAX_SUBSTITUTES
 from wids.transforms import Transform
@@ -33,8 +33,12 @@ def describe(error: SampleError) -> str:
 
 def in_context(error: SampleError, sample: Identity) -> SampleError:
     """The error that users see: what failed, and in which sample."""
-    index, key, _, shard = sample
-    placed = SampleError(f"{shard.label}, key {key!r} (index {index}): {describe(error)}")
+    index, key, fields, shard = sample
+    reason = describe(error)
+    alternatives = str(error.field).split(";")
+    if isinstance(error, MissingFieldError) and choose(alternatives, fields) is not None:
+        reason = f"its field {error.field!r} was left out by fields=, or by an earlier transform."
+    placed = SampleError(f"{shard.label}, key {key!r} (index {index}): {reason}")
     placed.index, placed.shard, placed.key, placed.field = index, shard.url, key, error.field
     placed.__cause__ = error.__cause__
     placed.__suppress_context__ = True

@@ -48,6 +48,17 @@ def as_indices(indices: Indices, length: int) -> Ints:
     return array % length if lowest < 0 else array
 
 
+def as_selection(indices: Indices, length: int) -> Ints:
+    """`as_indices`, but 0 or 1 for each sample is refused: it would repeat the first two."""
+    positions = as_indices(indices, length)
+    if len(positions) == length > 2 and positions.max() <= 1:
+        raise ValueError(
+            f"These {length} indices are all 0 or 1, so they seem to be a mask. A mask holds "
+            "booleans: pass np.asarray(mask, bool)."
+        )
+    return positions
+
+
 class Numbering:
     """Where each shard's samples begin and end."""
 

@@ -65,14 +65,14 @@ class Opener:
 
         return Downloads(self.catalog, self.store, self.rules, self.options.remote, self._index)
 
-    def count(self, number: int) -> int:
+    def index_to_count(self, number: int) -> ShardIndex:
         ref = self.catalog[number]
         file = self.store.open_if_here(ref)
         if file is None and ref.index and (found := self.downloads.indexes({number: ref})):
-            return found[number].count
+            return found[number]
         with (file := file or self.store.open(ref)).file:
             # An index that has no count to be checked against may be of another shard.
-            return scanned_index(self.store.cache, file, ref, self.rules).count
+            return scanned_index(self.store.cache, file, ref, self.rules)
 
     def open(
         self, numbers: Iterable[int], for_reading: bool, accesses: int

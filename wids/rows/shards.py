@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from wids.cache.directory import Cache
 from wids.cache.store import LocalName, Store
+from wids.catalog.bad_shards import is_skipping
 from wids.catalog.catalog import Catalog, Name, Shards
 from wids.fields import Choices, FieldNames, Sample, choose, parse_fields
 from wids.forking import lazy_property
@@ -21,6 +22,7 @@ from wids.index.rules import Rename, Rules
 from wids.layout import Layout
 from wids.process import reuse_large_buffers
 from wids.remote.credentials import Credentials
+from wids.rows.doubts import Doubts
 from wids.rows.gather import advise, gather
 from wids.rows.keys import KeyTable
 from wids.rows.live import note_rows
@@ -60,6 +62,7 @@ def open_rows(
     remote: str = "auto",
     io: str = "auto",
     check: bool = True,
+    bad_shards: str = "error",
     storage_options: Mapping[str, Any] | None = None,
     base: Name | None = None,
     dataset_name: str | None = None,
@@ -69,14 +72,21 @@ def open_rows(
     if lru_size is not None and lru_size < 1:
         raise ValueError(f"lru_size is a number of open shards, at least 1, not {lru_size!r}")
     wanted = None if fields is None else parse_fields(fields)
-    opening = Options(remote, io, check)
+    opening, skip_bad = Options(remote, io, check), is_skipping(bad_shards)
     rules = Rules(duplicates, key_dot, rename, NameCodec(encoding, errors))
     cache = Cache(cache_dir, cache_size)
     store = Store(cache, Credentials(storage_options), keep=keep, localname=localname)
     catalog = Catalog(shards, store, base=base, name=dataset_name, options=options)
     store.keep |= catalog.keep
-    catalog.count_missing(store, Opener(catalog, store, rules, opening).count)
-    return ShardRows(catalog, store, rules, opening, wanted, lru_size)
+    opener, doubts = Opener(catalog, store, rules, opening), Doubts(wanted)
+
+    def count(number: int) -> int:
+        index = opener.index_to_count(number)
+        doubts.look_at(index, catalog[number].label)
+        return index.count
+
+    catalog.count_missing(store, count, skip_bad)
+    return ShardRows(catalog, store, rules, opening, wanted, lru_size, doubts)
 
 
 class ShardRows:
@@ -92,13 +102,14 @@ class ShardRows:
         options: Options,
         fields: Choices | None,
         most_open: int | None,
+        doubts: Doubts,
     ) -> None:
-        self._arguments = catalog, store, rules, options, fields, most_open
+        self._arguments = catalog, store, rules, options, fields, most_open, doubts
         self.catalog, self.store, self.rules, self._fields = catalog, store, rules, fields
         self.numbering = numbering = Numbering(catalog.counts)
         self._starts, self._even_count = numbering.starts, numbering.even_count
         self._opener = Opener(catalog, store, rules, options)
-        make = partial(_as_shard, numbering.starts, Planner(rules.codec), fields)
+        make = partial(_as_shard, numbering.starts, Planner(rules.codec), fields, doubts)
         self._open = OpenShards(self._opener, make, most_open)
         self._key_table = KeyTable()
         self._lead: int | None = None
@@ -287,7 +298,13 @@ class ShardRows:
 
 
 def _as_shard(
-    starts: Sequence[int], planner: Planner, fields: Choices | None, number: int, parts: Parts
+    starts: Sequence[int],
+    planner: Planner,
+    fields: Choices | None,
+    doubts: Doubts,
+    number: int,
+    parts: Parts,
 ) -> Shard:
     ref, index, source = parts
+    doubts.look_at(index, ref.label)
     return Shard(ref, starts[number], index, source, planner, fields)

@@ -20,6 +20,11 @@ KINDS = {
         True, "shards that are missing, cut or corrupt", "Download or write these shards again."
     ),
     "nsamples": Kind(True, "shards with a wrong nsamples", _RECOUNT),
+    "regrouped": Kind(
+        True,
+        "shards whose nsamples was counted under another grouping",
+        "Read them as they were counted, or count them as you read them.",
+    ),
     "filesize": Kind(True, "shards with a wrong filesize", _RECOUNT),
     "md5sum": Kind(True, "shards with a wrong md5sum", _RECOUNT),
     "wrong-index": Kind(True, "published indexes that do not fit their shard", _RECOUNT),

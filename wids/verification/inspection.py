@@ -1,7 +1,6 @@
 """The checks that `verify` makes on one shard. They trust nothing that the cache remembers."""
 
 import mmap
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,6 +20,7 @@ from wids.errors import DownloadError, DuplicateMemberError, ShardError
 from wids.fields import FieldError, normal
 from wids.files import Buffer, map_file
 from wids.index.container import DamagedIndexError
+from wids.index.doubts import find_doubt
 from wids.index.grouping import Samples, find_key_ends, group
 from wids.index.rules import Rules
 from wids.index.stored import About, ShardIndex, pack_index
@@ -35,7 +35,6 @@ from wids.writing.checksums import stored_md5, unclaimed
 
 _MAX_FIELDS = 256
 """Where every sample has fields of its own, only the commonest can be ones that most have."""
-_NUMBERED_FIELD = re.compile(rb"\.\d+\.")
 
 
 @dataclass
@@ -72,7 +71,9 @@ def inspect(ref: ShardRef, *, store: Store, rules: Rules, md5: bool, decode: boo
 
     about = About(len(data), rules.recorded(), ended=members.ended)
     index = ShardIndex(pack_index(samples, about, ref.label))
-    if "repeated-name" not in findings:
+    if ref.nsamples not in (None, index.count) and (cause := ref.regrouping(rules)):
+        findings.add("regrouped", [f"{ref.label} holds {index.count}, not {ref.nsamples}. {cause}"])
+    elif "repeated-name" not in findings:
         _compare(findings, ref, "nsamples", index.count)
     if ref.index and rules.rename is None and not findings:
         _check_published(findings, ref, rules, store, index, data, md5)
@@ -84,8 +85,7 @@ def inspect(ref: ShardRef, *, store: Store, rules: Rules, md5: bool, decode: boo
     keys = samples.keys.split(b"\0")[:-1]
     result.key_hashes = _hashes(keys)
     _count_fields(result, samples, keys)
-    if rules.key_dot == "first":
-        _check_dots(findings, ref, samples, keys)
+    _check_grouping(findings, ref, samples, keys)
     if decode:
         findings.add("undecodable", list(_decoding_errors(ref, samples, data, rules)))
     return result
@@ -199,25 +199,14 @@ def _count_fields(result: Inspection, samples: Samples, keys: list[bytes]) -> No
             result.keys_lacking[name] = [_text(keys[row]) for row in rows]
 
 
-def _check_dots(findings: Findings, ref: ShardRef, samples: Samples, keys: list[bytes]) -> None:
-    """ ".seg.png" is a field. ".05.txt", or one that a single sample has, may be half of a key."""
-    holders: Counter[bytes] = Counter()
-    for shape, count in zip(samples.shapes, np.bincount(samples.shape_numbers), strict=True):
-        holders.update({field.name: int(count) for field in shape})
-    suspects = {
-        name
-        for name, count in holders.items()
-        if name.lower().removesuffix(b".gz").count(b".") > 1
-        and (_NUMBERED_FIELD.match(name) or count == 1 < len(keys))
-    }
-    if suspects:
+def _check_grouping(findings: Findings, ref: ShardRef, samples: Samples, keys: list[bytes]) -> None:
+    if doubt := find_doubt(samples.shapes, samples.shape_numbers):
+        rows = np.flatnonzero(np.isin(samples.shape_numbers, doubt.shape_numbers)).tolist()
+        shapes = (samples.shapes[samples.shape_numbers[row]] for row in rows)
         names = [
-            key + field.name
-            for key, number in zip(keys, samples.shape_numbers.tolist(), strict=True)
-            for field in samples.shapes[number]
-            if field.name in suspects
+            keys[row] + name for row, each in zip(rows, shapes, strict=True) for name, _ in each
         ]
-        _add_names(findings, "dotted-key", ref, names)
+        _add_names(findings, doubt.kind, ref, names)
 
 
 def _decoding_errors(ref: ShardRef, samples: Samples, data: Buffer, rules: Rules) -> Iterator[str]:

@@ -6,20 +6,19 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from wids import urls
-from wids.cache.directory import Cache
-from wids.cache.store import Store
-from wids.catalog.catalog import Catalog, Name, Shards
+from wids.catalog.catalog import Name, Shards
 from wids.errors import WidsError
 from wids.fields import PHOTO_FIELDS
 from wids.index.rules import Rename, Rules
 from wids.parallel import each_shard
 from wids.ref import ShardRef
-from wids.remote.credentials import Credentials
+from wids.rows.given import HasRows, catalog_of
 from wids.verification.findings import KINDS, MAX_EXAMPLES, Findings, Report
 from wids.verification.inspection import Inspection, inspect, keys_hashing_to
 
@@ -29,7 +28,7 @@ _PLACES_SHOWN = 3
 
 
 def verify(
-    shards: Shards,
+    shards: Shards | HasRows,
     *,
     decode: bool = False,
     md5: bool = True,
@@ -44,14 +43,25 @@ def verify(
 ) -> Report:
     """Check every shard, in threads or on `executor`, and report all that is wrong.
 
-    Reads a shard's headers, and all of it if it has an `md5sum` and `md5` is true. `decode=True`
-    also decodes every sample. Takes about 20 bytes of memory a sample. Only shards that cannot be
-    listed raise an error, a `DescriptorError` or a `DownloadError`.
+    Of a view, it checks the shards that hold its samples, whole. Reads a shard's headers, and all
+    of it if it has an `md5sum` and `md5` is true. `decode=True` also decodes every sample. Takes
+    about 20 bytes of memory a sample. Only shards that cannot be listed raise an error, a
+    `DescriptorError` or a `DownloadError`.
     """
-    store = Store(Cache(cache_dir, cache_size), Credentials(storage_options))
-    rules = Rules(duplicates, key_dot, rename)
-    refs = list(Catalog(shards, store, base=base))
+    catalog, store, rules = catalog_of(
+        shards,
+        Rules(duplicates, key_dot, rename),
+        base=base,
+        cache_dir=cache_dir,
+        cache_size=cache_size,
+        storage_options=storage_options,
+    )
+    refs = list(catalog)
     _mention_descriptor(refs[0])
+    if isinstance(shards, HasRows) and shards.sample_rows.selected is not None:
+        refs = list(compress(refs, shards.sample_rows.layout.lengths.tolist()))
+    if not refs:
+        return Report(0, 0, [])
     work = partial(inspect, store=store, rules=rules, md5=md5, decode=decode)
     inspections = [Inspection() for _ in refs]
     for number, result in each_shard(work, refs, executor, "Verifying"):

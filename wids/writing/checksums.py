@@ -13,12 +13,12 @@ from wids.errors import ShardChangedError
 from wids.files import Buffer, Stamp, map_file, md5_of
 from wids.index import container
 from wids.index.container import DamagedIndexError
-from wids.index.rules import Rules
+from wids.index.rules import GROUPING_VERSION, Rules
 from wids.ref import ShardRef
 from wids.tar.offsets import OffsetReader
 from wids.tar.scan import open_shard
 
-_MAGIC, _FILE_NAME = b"WIDSSURV", f"v{container.VERSION}-survey.copy"
+_MAGIC, _FILE_NAME = b"WIDSSURV", f"v{container.VERSION}-{GROUPING_VERSION}-survey.copy"
 _FAR_APART_BYTES = 16 << 10
 
 

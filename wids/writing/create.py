@@ -9,16 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from wids import urls
-from wids.cache.directory import Cache
-from wids.cache.store import Store
 from wids.catalog import descriptor
 from wids.catalog.bad_shards import is_skipping
-from wids.catalog.catalog import Catalog, Name, Shards
+from wids.catalog.catalog import Name, Shards
 from wids.catalog.entries import ShardEntry
 from wids.errors import DescriptorError
 from wids.index.rules import CHOICES, Rules
 from wids.ref import ShardRef
-from wids.remote.credentials import Credentials
+from wids.rows.given import HasRows, catalog_of
 from wids.writing import links
 from wids.writing.nesting import MIXTURE_KEYS, Run, lay_out, mixture_of
 from wids.writing.publish import MEASURED, Publisher, listed_entries
@@ -29,7 +27,7 @@ _HOW_TO_REPLACE = "Choose another output, or replace it with --force (overwrite=
 
 
 def create_descriptor(
-    shards: Shards,
+    shards: Shards | HasRows,
     output: Name,
     *,
     executor: Executor | None = None,
@@ -54,8 +52,18 @@ def create_descriptor(
     existing `output` is brought up to date if that loses nothing, and else takes `overwrite=True`.
     """
     skip_bad = is_skipping(bad_shards)
-    store = Store(Cache(cache_dir, cache_size), Credentials(storage_options))
-    catalog = Catalog(shards, store)
+    catalog, store, asked = catalog_of(
+        shards,
+        Rules(duplicates, key_dot),
+        cache_dir=cache_dir,
+        cache_size=cache_size,
+        storage_options=storage_options,
+    )
+    if asked.rename or (isinstance(shards, HasRows) and shards.sample_rows.selected is not None):
+        raise ValueError(
+            "A descriptor lists whole shards, so it cannot record a view or rename=. Copy the "
+            "samples into shards of their own with ShardWriter."
+        )
     publisher = Publisher(os.fspath(output), store)
     base = os.fspath(base or "")
     refs = [replace(ref, url=urls.absolute(ref.url)) for ref in catalog]
@@ -63,7 +71,6 @@ def create_descriptor(
 
     earlier = read_earlier(publisher, overwrite)
     inherited = {} if overwrite else grouping_of(earlier)
-    asked = Rules(duplicates, key_dot)
     runs = [
         Run(
             part,

@@ -16,7 +16,7 @@ from xxhash import xxh3_64_hexdigest
 
 from wids import urls
 from wids.cache.store import Store
-from wids.catalog.bad_shards import is_bad_shard, report_skipped
+from wids.catalog.bad_shards import HOW_TO_SKIP, is_bad_shard, report_skipped
 from wids.catalog.descriptor import KIND
 from wids.catalog.entries import ShardEntry
 from wids.catalog.place import Place
@@ -41,7 +41,6 @@ _MAX_INDEXES_IN_FOLDER = 5000
 _UPLOAD_FILES, _UPLOAD_BYTES = 1000, 256 << 20
 """The most that is uploaded together, which on the Hub is one commit."""
 _MAX_NAME_BYTES = 200
-_HOW_TO_SKIP = ' --skip-bad (bad_shards="skip") leaves these out.'
 
 
 class Publisher:
@@ -94,7 +93,7 @@ class Publisher:
                     entries[number][key] = value
         can_skip = len(failures) < len(refs) and all(map(is_bad_shard, failures.values()))
         if failures and not (skip_bad and can_skip):
-            hint = _HOW_TO_SKIP if can_skip and skip_bad is False else ""
+            hint = f" {HOW_TO_SKIP}" if can_skip and skip_bad is False else ""
             listed = "".join(f"\n  {failures[number]}" for number in sorted(failures))
             raise ShardError(
                 f"{len(failures)} of {len(refs)} shards cannot be indexed, so {self.label} was not "

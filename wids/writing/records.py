@@ -51,7 +51,13 @@ class Recorder:
 
     def record(self, sample: Mapping[str, Any]) -> bytes:
         """The sample's entries. A `SampleError` leaves its key free for another try."""
-        key = sample.get("__key__")
+        try:
+            key = sample.get("__key__")
+        except AttributeError:
+            raise TypeError(
+                f'write takes one sample, a dict with a "__key__", not a {type(sample).__name__}. '
+                "For a dataset, call it on each sample, and leave out to_tuple."
+            ) from None
         try:
             raw_key = _checked_key(key)
             digest = _digest(raw_key)
