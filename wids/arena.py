@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wids.files import map_over
 from wids.forking import delay_fork, lazy_property
@@ -39,6 +40,8 @@ class Arena:
 
     def __init__(self, most_bytes: int, most_files: int) -> None:
         self.most_bytes, self.most_files = most_bytes, most_files
+        self.end = 0
+        """No file lies beyond this offset."""
         self._files = 0
         self._released: deque[tuple[int, int]] = deque()
         self._lock = per_process(threading.Lock)
@@ -53,8 +56,12 @@ class Arena:
         return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
 
     @lazy_property
+    def words(self) -> NDArray[np.uint64]:
+        return np.frombuffer(self.memory, "<u8")
+
+    @lazy_property
     def _address(self) -> int:
-        return int(np.frombuffer(self.memory, np.uint8).ctypes.data)
+        return int(self.words.ctypes.data)
 
     @lazy_property
     def _free(self) -> list[tuple[int, int]]:
@@ -84,7 +91,7 @@ class Arena:
                 end = offset + size + -size % mmap.PAGESIZE
                 if end <= free_end and self._files < self.most_files:
                     self._free[at : at + 1] = [(end, free_end)] if end < free_end else []
-                    self._files += 1
+                    self._files, self.end = self._files + 1, max(self.end, end)
                     return start, offset, end
         return None
 

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from wids import urls
 from wids.errors import BadShardError, ShardError
+from wids.forking import lazy_property
 from wids.index.rules import Rules
 
 
@@ -25,7 +26,7 @@ class ShardRef:
         "`widsindex update --recount DESCRIPTOR`."
     )
 
-    @property
+    @lazy_property
     def label(self) -> str:
         """The URL as messages show it."""
         return urls.redact(self.url)

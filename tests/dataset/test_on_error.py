@@ -102,3 +102,25 @@ def test_replace_covers_transforms_but_not_broken_shards(tmp_path):
     assert [sample[".cls"] for sample in ds] == [0, 0, 0]
     with pytest.raises(ShardError):
         ShardListDataset([entry | {"nsamples": 4}], on_error="replace")[0]
+
+
+def test_replacements_come_from_the_same_shard_first(tmp_path):
+    entries = write_shards(tmp_path / "others", [200] * 3)
+    members = [(f"k{n}.json", b"{" if n % 10 == 3 else b"0") for n in range(100)]
+    bad = write_tar(tmp_path / "bad.tar", members)
+    ds = ShardListDataset([bad, *entries], on_error="replace")
+    assert {ds[index]["__shard__"] for index in range(3, 100, 10)} == {str(bad)}
+
+
+class Wrapped(ShardListDataset):
+    def __getitem__(self, index):
+        return super().__getitem__(int(index))
+
+
+@pytest.mark.parametrize("kind", [ShardListDataset, Wrapped])
+def test_a_view_and_a_dataset_that_its_transform_reads_each_keep_to_themselves(path, kind):
+    side = ShardListDataset(path, on_error="replace")
+    alone = side[3][".json"]
+    ds = kind(path, on_error="replace").add_transform(lambda s: (s[".json"], side[3][".json"]))
+    view = ds.select([3, 9 if alone != 9 else 8])
+    assert {view[0], *view.__getitems__([0]), *view} == {(view.indices[1], alone)}

@@ -1,5 +1,6 @@
 """Threads, workers, pickling and tight limits."""
 
+import io
 import os
 import pickle
 import random
@@ -7,7 +8,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import run_python, write_json, write_shards
+from helpers import run_python, write_json, write_shards, write_tar
+from PIL import Image
 
 from wids import SampleError, ShardError, ShardListDataset
 from wids.rows import budget
@@ -119,3 +121,15 @@ def test_cold_reads_bring_in_little_more_than_they_need(tmp_path):
         write_json(tmp_path / "d.json", [entry]),
     )
     assert int(result.stdout) <= 3 * 4608  # a sample's span in the tar
+
+
+@pytest.mark.parametrize("options", [{"batch_size": None}, {"batch_size": 2, "collate_fn": list}])
+def test_an_image_damaged_in_its_middle_reaches_the_training_loop(tmp_path, data, options):
+    buffer = io.BytesIO()
+    Image.effect_noise((64, 64), 50).save(buffer, "PNG")
+    sound = buffer.getvalue()
+    path = write_tar(
+        tmp_path / "x.tar", [("a.png", sound), ("b.png", sound[:41] + bytes(19) + sound[60:])]
+    )
+    with pytest.raises(SampleError, match=r"x\.tar, key 'b'"):
+        list(data.DataLoader(ShardListDataset(path), num_workers=1, timeout=60, **options))

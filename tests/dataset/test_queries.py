@@ -102,3 +102,13 @@ def test_samplers_see_a_view_shard_by_shard(ds):
         len({ds.layout.fingerprint, view.layout.fingerprint, ds.select([5]).layout.fingerprint})
         == 3
     )
+
+
+def test_a_view_follows_its_datasets_transforms_until_it_has_its_own(ds):
+    view, other = ds.select([7]), ds.select([8])
+    assert isinstance(view, ShardListDataset) and view[0][".cls"] == 7
+    ds.add_transform(to_tuple("cls"))
+    assert view[0] == (7,)
+    view.add_transform(sum)
+    assert (view[0], view.select([0])[0], other[0], ds[7]) == (7, 7, (8,), (7,))
+    assert view.get_shard(0)[1] == 7 and view.cum_lengths.tolist() == [1, 1, 1, 1]

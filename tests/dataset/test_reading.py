@@ -199,6 +199,8 @@ def test_stats_close_and_lru_size(entries):
     [
         {"on_error": "skip"},
         {"remote": "yes"},
+        {"io": "mmap"},
+        {"check": "no"},
         {"duplicates": "all"},
         {"key_dot": "middle"},
         {"lru_size": 0},

@@ -2,7 +2,6 @@
 
 import os
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
@@ -67,11 +66,11 @@ class ShardFile:
         if self.entry is not None and time.monotonic() > self._touched + _TOUCH_SECONDS:
             self._touched = time.monotonic()
             self.entry.touch()
-        # A file that has lost its name is still the same to those who have it open.
-        with suppress(OSError):
-            if (target := self.path if descriptor is None else descriptor) is not None:
-                return not self.is_same(Stamp.of(target))
-        return False
+        target = self.path if descriptor is None else descriptor
+        try:
+            return target is not None and not self.is_same(Stamp.of(target))
+        except OSError:
+            return False  # a file that has lost its name is the same to those who have it open
 
     def is_same(self, stamp: Stamp) -> bool:
         if self.entry is None:

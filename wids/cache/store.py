@@ -177,7 +177,8 @@ def _find_copy(entry: CacheEntry, accept: Accept, bad: ShardFile | None) -> Shar
                 file = stack.enter_context(open(path, "rb", buffering=0))
                 copy = ShardFile(file, path, provenance, entry)
                 is_intact = name == provenance.file_name(copy.stamp.mtime_ns // 10**9)
-                if is_intact and not (bad and bad.stamp == copy.stamp):
+                is_bad = bad and (bad.path, bad.stamp.inode) == (path, copy.stamp.inode)
+                if is_intact and not is_bad:
                     stack.pop_all()
                     return copy
     return None

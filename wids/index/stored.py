@@ -48,13 +48,16 @@ class About(msgspec.Struct, frozen=True, omit_defaults=True):
 class ShardIndex:
     """An index whose checksum holds. No Python object is kept per sample or member."""
 
-    __slots__ = ("_sections", "about", "arena_offset", "buffer", "count")
+    __slots__ = ("_sections", "about", "arena_offset", "buffer", "count", "is_published", "words")
 
     def __init__(self, buffer: Buffer, arena_offset: int = -1) -> None:
         self.buffer = buffer
         self.arena_offset = arena_offset
         """Where `buffer` begins in `arena.INDEXES`, if it lies there."""
         self._sections = container.unpack(_MAGIC, buffer, 5)
+        self.words = memoryview(buffer).cast("Q")
+        self.is_published: bool = self._sections[_CHECKS].stop > self._sections[_CHECKS].start
+        """Whether it has checks. If not, it comes from a scan of one state of one file."""
         try:
             self.about = msgspec.json.decode(buffer[self._sections[_ABOUT]], type=About)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
@@ -65,11 +68,6 @@ class ShardIndex:
     def offsets(self) -> list[int]:
         """Where the rows, the records and the checks begin in `buffer`."""
         return [self._sections[section].start for section in (_ROWS, _RECORDS, _CHECKS)]
-
-    @property
-    def is_published(self) -> bool:
-        """Whether it has checks. If not, it comes from a scan of one state of one file."""
-        return bool(self._sections[_CHECKS].stop > self._sections[_CHECKS].start)
 
     @property
     def rows(self) -> NDArray[np.uint32]:
@@ -105,6 +103,11 @@ class ShardIndex:
         marks = (b"\0" + self.shape_table).replace(b"/", b"\0")
         return b"\0" + _SPARSE_MARK in marks
 
+    def common_key_bytes(self) -> int:
+        """The length of all keys, if they have one and all records have one shape; else 0."""
+        lengths = self.rows[:, 3]
+        return int(lengths[0]) if self.about.record_bytes and lengths.min() == lengths.max() else 0
+
     def first_span(self) -> list[int]:
         span: list[int] = self._records[:SPAN_BYTES].view("<i8").tolist()
         return span
@@ -134,6 +137,7 @@ class ShardIndex:
                 and len(self.checks) == len(spans)
                 and (np.diff(spans, prepend=0) >= 0).all()
                 and spans.min(initial=0) >= 0
+                and not (spans[:, 0] % BLOCK).any()
                 and int(spans.max(initial=0)) <= self.about.shard_bytes
                 and all(len({name for name, _ in shape}) == len(shape) for shape in shapes)
                 and all(name.startswith(b".") for shape in shapes for name, _ in shape)

@@ -88,7 +88,9 @@ class Reader:
         index, size = 0, 1
         while index < len(self._rows):
             raw = self._rows.gather(np.arange(index, min(index + size, len(self._rows))))
-            largest = max(shard.mean_sample_bytes for shard in set(raw.shards))
+            largest = max(
+                each.index.about.shard_bytes // each.index.count for each in set(raw.shards)
+            )
             size = max(1, min(4 * size, _ITERATION_BYTES // largest, _ITERATION_SAMPLES))
             looked_at = monotonic()
             samples = assemble.as_samples(raw, raw.columns)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import compress
-from operator import attrgetter
 
 import numpy as np
 
@@ -54,11 +53,12 @@ def _by_kind(
     located: Located,
 ) -> Iterator[tuple[type[Source], Sequence[Source], SpanTable, Ints | None]]:
     """Each class of source with its instances, their spans, and those spans' rows if not all."""
-    sources: list[Source] = list(map(attrgetter("source"), located.shards))
+    sources: list[Source] = [shard.source for shard in located.shards]
     table = located.table
     if not len(table.owners):
         return
-    if len(kinds := set(map(type, sources))) == 1:
+    kinds = {type(sources[0])} if located.is_regular else set(map(type, sources))
+    if len(kinds) == 1:
         yield kinds.pop(), sources, table, None
         return
     for kind in kinds:

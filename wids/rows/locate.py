@@ -1,9 +1,12 @@
-"""Indices to byte spans, for a whole batch in NumPy."""
+"""Indices to byte spans, for a whole batch in NumPy.
+
+A NumPy call costs about as much as reading a small sample, so the code counts its calls.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
-from operator import attrgetter
-from typing import Any, NamedTuple
+from operator import getitem
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,116 +14,147 @@ from numpy.typing import NDArray
 from wids import arena
 from wids.fields import Choices
 from wids.index.grouping import Ints
-from wids.index.stored import ROW, SPAN_BYTES
-from wids.rows.plans import Plan, Wanted
+from wids.rows.batch_members import COUNTING, KEEP_BYTES, BatchMembers, Words
+from wids.rows.plans import Plan
 from wids.rows.shard import Addresses, Shard
 from wids.sources.proof import NAME_BYTES
 from wids.sources.source import SpanTable
 from wids.tar.names import NameCodec
 
-_KEEP_BYTES = (np.tri(NAME_BYTES + 1, NAME_BYTES, -1, np.uint8) * 255).view(np.uint64)
-"""Row `n` is a mask for the first `n` bytes."""
+_MAX_REMEMBERED_MEMBERS = 1 << 16
 
 
-class _Members(NamedTuple):
-    """The wanted members of a batch's samples, field after field."""
+class Located(NamedTuple):
+    """Where the wanted members of some samples are. `shards` has one item for each sample."""
 
-    owners: Ints
-    """Each member's sample."""
-    places: Ints
-    """Among the members of that sample."""
-    suffixes: Ints
-    """Where its field's raw name begins in `suffix_text`."""
-    suffix_text: bytes
-    longest_suffix: int
-    fields: dict[str, slice]
-    sparse: list[int]
-
-
-class Located:
-    """Where the wanted members of some samples are. `shards` has one item for each index."""
-
-    def __init__(self, shards: Sequence[Shard], indices: Ints, fields: Choices | None) -> None:
-        self.shards = shards
-        packed = np.frombuffer(b"".join(map(attrgetter("addresses"), shards)), np.int64)
-        self._at = at = Addresses._make(packed.reshape(len(shards), -1).T)
-        self._in_arena = at.arena_offset.min() >= 0
-        self._samples = samples = np.arange(len(shards))
-        self.indices, self.rows = indices, indices - at.first
-
-        row_words = self._read(samples, at.rows + ROW.size * self.rows, ROW.size, "<u4")
-        first_members, shapes, records, self._key_bytes = row_words.T.astype(np.int64)
-        records += at.records
-        self.plans, self.plan_numbers = _plans(shards, at.shapes + shapes, shapes, fields)
-        if self.plan_numbers is None:
-            self.members = members = _uniform_members(self.plans[0], len(shards))
-            widths: int | Ints = len(self.plans[0].all_fields)
-        else:
-            self.members = members = _members(self.plans, self.plan_numbers)
-            widths = np.array([len(plan.all_fields) for plan in self.plans])[self.plan_numbers]
-        owners = members.owners
-
-        spans = self._read(owners, records.take(owners) + SPAN_BYTES * members.places, 16, "<i8")
-        hashes = np.zeros(len(owners), np.uint64)
-        if at.hashes.any():
-            hashes_at = (at.hashes + 8 * first_members).take(owners) + 8 * members.places
-            hashes = self._read(owners, hashes_at, 8, "<u8").ravel()
-        names = self._names(records + SPAN_BYTES * widths)
-        self.table = SpanTable(owners, spans[:, 0], spans[:, 1], names, hashes)
+    shards: Sequence[Shard]
+    indices: Ints
+    rows: Ints
+    """Each sample's place in its shard."""
+    plans: list[Plan]
+    plan_numbers: Ints | None
+    """Each sample's plan, if there are several."""
+    members: BatchMembers
+    table: SpanTable
+    key_words: Words | None
+    """None if a key is too long for them."""
+    is_regular: bool
+    """If so, all the sources are of one class."""
 
     def keys(self, codec: NameCodec) -> list[str]:
-        letters = self._key_words.view(np.uint8)
-        if self._longest_key < NAME_BYTES and codec.encoding == "utf-8" and letters.max() < 128:
-            keys: list[str] = (
-                letters.astype(np.uint32).view(f"U{letters.shape[1]}").ravel().tolist()
-            )
-            return keys
+        if self.key_words is not None and codec.encoding == "utf-8":
+            text = self.key_words.T.tobytes()
+            if text.isascii():
+                letters = np.frombuffer(text, np.uint8).astype(np.uint32)
+                keys: list[str] = letters.view(f"U{8 * len(self.key_words)}").tolist()
+                return keys
         return list(map(Shard.key, self.shards, self.indices.tolist()))
 
-    def _names(self, keys_at: Ints) -> NDArray[np.uint64]:
-        """Each member's name: its key, with its field's name moved in behind."""
-        members, key_bytes = self.members, self._key_bytes
-        self._longest_key = int(key_bytes.max())
-        longest = self._longest_key + members.longest_suffix
-        width = min(longest + 8 & -8, NAME_BYTES)
-        if longest >= NAME_BYTES:
-            key_bytes = np.minimum(key_bytes, NAME_BYTES)
-        self._key_words = self._read(self._samples, keys_at, width, "<u8")
-        self._key_words &= _KEEP_BYTES[:, : width // 8].take(key_bytes, axis=0)
 
-        suffixes_at = members.suffixes - key_bytes.take(members.owners)
-        names: NDArray[np.uint64] = _windows(members.suffix_text, suffixes_at, width, "<u8")
-        names |= self._key_words.take(members.owners, axis=0)
-        if longest >= NAME_BYTES:
-            # No header holds a slash after a NUL, so a name that was cut here fits none.
-            names[names.view(np.uint8)[:, -1] != 0, -1] = ord("/") << 56
-        return names
-
-    def _read(self, samples: Ints, offsets: Ints, size: int, dtype: str) -> NDArray[Any]:
-        """For each of these samples, `size` bytes of its shard's index."""
-        if self._in_arena:
-            offsets = offsets + self._at.arena_offset.take(samples)
-            return _windows(arena.INDEXES.memory, offsets, size, dtype)
-        buffers = [shard.index.buffer for shard in self.shards]
-        parts = (
-            bytes(buffers[sample][offset : offset + size]).ljust(size, b"\0")
-            for sample, offset in zip(samples.tolist(), offsets.tolist(), strict=True)
-        )
-        joined = np.frombuffer(bytearray().join(parts), dtype)
-        return joined.reshape(-1, size // joined.itemsize)
+def locate(shards: Sequence[Shard], indices: Ints, fields: Choices | None) -> Located:
+    packed = np.frombuffer(b"".join([shard.addresses for shard in shards]), np.int64)
+    at = Addresses(*packed.reshape(len(shards), -1).T)
+    regularity = at.regularity.tobytes()
+    if at.regularity[0] and regularity == regularity[:8] * len(shards):
+        return _locate_regular(shards, indices, fields, at)
+    return _locate_any(shards, indices, fields, at)
 
 
-def _windows(buffer: Any, offsets: Ints, size: int, dtype: str) -> NDArray[Any]:
-    """One row for each offset, with a copy of the `size` bytes there."""
-    every = np.ndarray(len(buffer) - size + 1, f"V{size}", buffer, strides=(1,))
-    return every[offsets][:, None].view(dtype)
+class _Grid(NamedTuple):
+    """What is the same for all batches of one size whose records are alike."""
+
+    members: BatchMembers
+    words: Ints
+    """To take from each record: the starts, the ends, and the key."""
+    key_mask: Words
+    name_endings: Words
+
+
+@lru_cache(16)
+def _grid(plan: Plan, key_bytes: int, count: int) -> _Grid:
+    members = BatchMembers.of([plan], np.zeros(count, np.int64))
+    width = members.name_words(key_bytes)
+    starts = np.array([2 * member.place for member in plan.members], np.int64)
+    words = np.concatenate([starts, starts + 1, 2 * len(plan.all_fields) + np.arange(width)])
+    return _Grid(
+        members,
+        words[:, None],
+        KEEP_BYTES[:width, key_bytes, None],
+        members.name_endings(key_bytes, width),
+    )
+
+
+def _locate_regular(
+    shards: Sequence[Shard], indices: Ints, fields: Choices | None, at: Addresses
+) -> Located:
+    """Most datasets have the same fields in each sample, and keys that count up."""
+    example, rows = shards[0], indices - at.first
+    plan = example.plan(0, fields)
+    width = len(plan.members)
+    make = _grid if width * len(shards) <= _MAX_REMEMBERED_MEMBERS else _grid.__wrapped__
+    members, words, key_mask, name_endings = make(plan, example.key_bytes, len(shards))
+    record_words = example.index.about.record_bytes >> 3
+    records = arena.INDEXES.words.take(at.records + rows * record_words + words)
+    starts, ends = records[: 2 * width].view(np.int64).reshape(2, -1)
+    keys = records[2 * width :] & key_mask
+    hashes = None
+    if example.index.is_published:
+        firsts = at.hashes + rows * len(plan.all_fields)
+        hashes = arena.INDEXES.words.take(firsts.take(members.owners) + members.places)
+    offsets = at.source.take(members.owners)
+    table = SpanTable(
+        members.owners, starts, ends, offsets, members.names(keys, name_endings), hashes
+    )
+    return Located(shards, indices, rows, [plan], None, members, table, keys, True)
+
+
+def _locate_any(
+    shards: Sequence[Shard], indices: Ints, fields: Choices | None, at: Addresses
+) -> Located:
+    samples, rows = np.arange(len(shards)), indices - at.first
+    in_arena = at.start.min() >= 0
+
+    def read(firsts: Ints, count: int, owners: Ints = samples) -> NDArray[np.uint64]:
+        """(count, owners): words of each of these samples' indexes."""
+        places = firsts + COUNTING[:count]
+        if in_arena:
+            return arena.INDEXES.words.take(places)
+        indexes = [shards[owner].index.words for owner in owners.tolist()]
+        last_words = np.fromiter(map(len, indexes), np.int64, len(indexes)) - 1
+        places = np.minimum(places - at.start.clip(0)[owners], last_words)
+        return np.array([list(map(getitem, indexes, row)) for row in places.tolist()], np.uint64)
+
+    # A row is four 32-bit numbers: first member, shape, record and key length.
+    row_words = read(at.rows + 2 * rows, 2).view(np.int64)
+    (first_members, records), (shapes, key_bytes) = row_words & 0xFFFFFFFF, row_words >> 32
+    records = at.records + (records >> 3)
+    plans, plan_numbers = _plans(shards, at.shapes + shapes, shapes, fields)
+    if plan_numbers is None and len(plans[0].members) * len(shards) <= _MAX_REMEMBERED_MEMBERS:
+        members, widths = _grid(plans[0], 0, len(shards)).members, len(plans[0].all_fields)
+    else:
+        numbers = np.zeros_like(samples) if plan_numbers is None else plan_numbers
+        members = BatchMembers.of(plans, numbers)
+        widths = np.array([len(plan.all_fields) for plan in plans]).take(numbers)  # type: ignore[assignment]
+
+    owners = members.owners
+    starts, ends = read(records.take(owners) + 2 * members.places, 2, owners).view(np.int64)
+    hashes = None
+    if np.count_nonzero(at.hashes):
+        (hashes,) = read((at.hashes + first_members).take(owners) + members.places, 1, owners)
+    longest_key, key_bytes = int(key_bytes.max()), np.minimum(key_bytes, NAME_BYTES)
+    width = members.name_words(longest_key)
+    keys = read(records + 2 * widths, width) & KEEP_BYTES[:width].take(key_bytes, axis=1)
+    names = members.names(keys, members.name_endings(key_bytes.take(owners), width))
+    table = SpanTable(owners, starts, ends, at.source.take(owners), names, hashes)
+    whole_keys = keys if longest_key < NAME_BYTES else None
+    return Located(shards, indices, rows, plans, plan_numbers, members, table, whole_keys, False)
 
 
 def _plans(
     shards: Sequence[Shard], codes: Ints, shapes: Ints, fields: Choices | None
 ) -> tuple[list[Plan], Ints | None]:
     """The distinct plans, and each sample's number among them if there are several."""
-    if (codes == codes[0]).all():
+    if not np.count_nonzero(codes - codes[0]):
         return [shards[0].plan(int(shapes[0]), fields)], None
     _, examples, code_numbers = np.unique(codes, return_index=True, return_inverse=True)
     numbered: dict[Plan, int] = {}
@@ -129,37 +163,3 @@ def _plans(
         for example, shape in zip(examples.tolist(), shapes[examples].tolist(), strict=True)
     ]
     return list(numbered), np.array(numbers)[code_numbers] if len(numbered) > 1 else None
-
-
-@lru_cache(8)
-def _uniform_members(plan: Plan, count: int) -> _Members:
-    return _members([plan], np.zeros(count, np.int64))
-
-
-def _members(plans: list[Plan], plan_numbers: Ints) -> _Members:
-    """List each plan's members once, repeat them for its samples, and sort them by field."""
-    listed: list[Wanted] = [member for plan in plans for member in plan.members]
-    suffixes = {member.field: member.suffix[:NAME_BYTES] for member in listed}
-    numbers = {field: number for number, field in enumerate(suffixes)}
-    rows = [(numbers[member.field], member.place, member.is_sparse) for member in listed]
-    counts = np.array([len(plan.members) for plan in plans])
-
-    each = counts[plan_numbers]
-    owners = np.arange(len(each)).repeat(each)
-    skips = (counts.cumsum() - counts)[plan_numbers] - (each.cumsum() - each)
-    table = np.array(rows, np.int64).reshape(-1, 3)[np.arange(len(owners)) + skips.repeat(each)]
-    order = table[:, 0].argsort(kind="stable")
-    field_numbers, places, is_sparse = table[order].T.copy()
-
-    ends = np.bincount(field_numbers, minlength=len(numbers)).cumsum().tolist()
-    # With NULs on both sides, a window that begins early holds the name shifted to the right.
-    text = b"".join(bytes(NAME_BYTES) + name.ljust(NAME_BYTES, b"\0") for name in suffixes.values())
-    return _Members(
-        owners=owners[order],
-        places=places,
-        suffixes=(2 * field_numbers + 1) * NAME_BYTES,
-        suffix_text=text.ljust(NAME_BYTES),
-        longest_suffix=max(map(len, suffixes.values()), default=0),
-        fields=dict(zip(numbers, map(slice, [0, *ends], ends), strict=True)),
-        sparse=np.flatnonzero(is_sparse).tolist(),
-    )

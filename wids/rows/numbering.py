@@ -1,12 +1,15 @@
 """Global indices: checking them, and finding their shards."""
 
 import operator
+import struct
 from array import array as Array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from typing import SupportsIndex
+from contextlib import suppress
+from typing import Any, SupportsIndex
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wids.index.grouping import Ints
 
@@ -28,6 +31,13 @@ def as_index(index: SupportsIndex, length: int) -> int:
 
 def as_indices(indices: Indices, length: int) -> Ints:
     """An array of indices from 0 to `length`, given integers or a mask of that length."""
+    if type(indices) is list and indices and type(indices[0]) is int:
+        # What samplers give. One pass converts it, and a negative index reads as a huge one.
+        with suppress(struct.error):
+            array: NDArray[Any] = np.empty(len(indices), np.int64)
+            struct.pack_into(f"{len(indices)}q", array.data, 0, *indices)
+            if np.maximum.reduce(array.view(np.uint64)) < length:
+                return array
     if isinstance(indices, range):
         array = np.arange(indices.start, indices.stop, indices.step)
     else:

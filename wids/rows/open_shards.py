@@ -8,7 +8,7 @@ of it. Between looks, `sources.proof` still keeps wrong bytes from being returne
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from operator import itemgetter
 from time import monotonic
 
 from wids.forking import delay_fork
@@ -19,7 +19,7 @@ from wids.sources.proof import FileSource
 from wids.sources.source import StaleError
 
 PAUSE_SECONDS = 0.001
-_ROUND_SECONDS_PER_SHARD = 0.0002
+_ROUND_SECONDS_PER_SHARD = 0.0004
 _MAX_ROUND_SECONDS = 1.0
 
 
@@ -46,22 +46,21 @@ class OpenShards:
         """The present state of these shards, which may repeat."""
         self.start_read()
         checked = self._checked
-        with suppress(KeyError):
-            return list(map(checked.__getitem__, numbers))
-        found = {number: checked.get(number) for number in numbers}
-        for number in [number for number, shard in found.items() if shard is None]:
-            found[number] = self._if_current(number, for_reading)
-        if absent := [number for number, shard in found.items() if shard is None]:
+        try:
+            return itemgetter(*numbers)(checked) if len(numbers) > 1 else [checked[numbers[0]]]
+        except KeyError:
+            pass
+        found = {
+            number: checked.get(number) or self._recheck(number, for_reading)
+            for number in dict.fromkeys(numbers)
+        }
+        if not all(found.values()):
+            absent = [number for number, shard in found.items() if shard is None]
             with delay_fork():
                 for number, parts in self._opener.open(absent, for_reading, self.accesses):
                     found[number] = self._admit(number, parts)
-        now = self._last_use = monotonic()
-        for number, shard in found.items():
-            if shard is not None:
-                shard.last_checked = now
-                if self.shards.get(number) is shard and self._can_read(shard):
-                    checked[number] = shard
-        return list(map(found.__getitem__, numbers))  # type: ignore[arg-type]
+        self.end_read()
+        return [found[number] for number in numbers]  # type: ignore[misc]
 
     def start_read(self) -> None:
         now = monotonic()
@@ -99,13 +98,18 @@ class OpenShards:
             for shards in (self.shards, self._checked, self.quick):
                 shards.pop(number, None)
 
-    def _if_current(self, number: int, for_reading: bool) -> Shard | None:
-        shard = self.shards.get(number)
-        if shard is None or (for_reading and not self._can_read(shard)):
+    def _recheck(self, number: int, for_reading: bool) -> Shard | None:
+        shard, checked = self.shards.get(number), self._checked
+        if shard is None:
             return None
         if shard.source.has_changed():
             self.drop([number])
             self.changes += isinstance(shard.source, FileSource)
+            return None
+        shard.last_checked = self._last_use
+        if self._can_read(shard):
+            checked[number] = shard
+        elif for_reading:
             return None
         return shard
 

@@ -16,7 +16,7 @@ from wids.ref import ShardRef
 from wids.rows.plans import MAX_REMEMBERED, Plan, Planner
 from wids.rows.rows import Converters
 from wids.sources.mapped import MappedSource
-from wids.sources.proof import NAME_BYTES, SIZE_DIGITS, header_reader
+from wids.sources.proof import NAME_BYTES, SMALL_SIZE_DIGITS, header_reader, size_digits
 from wids.sources.source import Source, Span
 from wids.tar.entry import expand_sparse
 from wids.tar.header import BLOCK, MalformedError
@@ -26,11 +26,18 @@ _MAX_QUICK_MEMBER_BYTES = 1 << 20
 
 
 class Addresses(NamedTuple):
-    """What `locate` needs of each shard of a batch. Shards pack theirs, so that they join fast."""
+    """What `locate` needs of each shard of a batch. Shards pack theirs, so that they join fast.
 
+    Places in an index count in 8-byte words, from the start of `arena.INDEXES` if it lies there.
+    """
+
+    regularity: Ints
+    """Equal for shards whose records are all alike and whose sources are too; else 0."""
+    source: Ints
+    """The source's `offset`."""
+    start: Ints
+    """Of the index; -1 if it is not in the arena."""
     first: Ints
-    arena_offset: Ints
-    """Of the index, or -1. The next three are offsets in the index."""
     rows: Ints
     records: Ints
     hashes: Ints
@@ -42,6 +49,8 @@ class Addresses(NamedTuple):
 _ADDRESSES = struct.Struct(f"{len(Addresses._fields)}q")
 
 _Step = tuple[str, bytes, int, int, int, Callable[..., tuple[bytes, bytes]]]
+"""A field; how its member's name ends in a header; the member's place in its sample; where its
+start and end are in the unpacked record; and the function that unpacks its header."""
 _Form = tuple[Callable[..., tuple[Any, ...]], tuple[_Step, ...], Sample, Plan]
 """A function that unpacks a record, a step for each wanted member, a blank sample, and the plan.
 Copying a blank beats growing a dict, and Python unpacks a plain tuple faster than a named one."""
@@ -49,6 +58,12 @@ Copying a blank beats growing a dict, and Python unpacks a plain tuple faster th
 
 class Shard:
     """Indices are those of the whole dataset. `fields` are the ones that single reads give."""
+
+    __slots__ = (
+        *("_fields", "_forms", "_hashes", "_mapped", "_only_form", "_planner", "_records_at"),
+        *("_rows_at", "_shape_ends", "_shapes", "_stride", "_table", "_width"),
+        *("addresses", "first", "index", "is_quick", "key_bytes", "last_checked", "ref", "source"),
+    )
 
     def __init__(
         self,
@@ -61,9 +76,7 @@ class Shard:
     ) -> None:
         self.ref, self.first, self.index, self.source = ref, first, index, source
         self._planner, self._fields = planner, fields
-        self._encoding, self._errors = planner.codec
         self.last_checked = 0.0
-        self.mean_sample_bytes = 1 + index.about.shard_bytes // max(1, index.count)
         self._table, self._stride = index.buffer, index.about.record_bytes
         self._rows_at, self._records_at, hashes_at = index.offsets
         self._hashes = index.checks.data if index.is_published else None
@@ -71,24 +84,36 @@ class Shard:
         self._shape_ends = (
             [len(self._shapes) - 1] if self._stride else terminators(self._shapes).data
         )
+
+        self._forms: dict[tuple[int, int], _Form] = {}
+        self._only_form: _Form | None = None
+        self.key_bytes = index.common_key_bytes()
+        """If not 0, all samples have one shape and keys this long, so reads can skip the rows."""
+        regularity = 0
+        if self.key_bytes:
+            self._only_form = self._form(0, self.key_bytes)
+            self._width = len(self._only_form[-1].all_fields)
+            if index.arena_offset >= 0 and self.key_bytes < NAME_BYTES:
+                alike = self._shapes, self.key_bytes, index.is_published, type(source)
+                regularity = xxh3_64_intdigest(repr(alike).encode()) >> 1
+
+        base = max(0, index.arena_offset)
         self.addresses = _ADDRESSES.pack(
+            regularity,
+            source.offset,
+            index.arena_offset >> 3,
             first,
-            index.arena_offset,
-            self._rows_at,
-            self._records_at,
-            hashes_at if index.is_published else 0,
+            base + self._rows_at >> 3,
+            base + self._records_at >> 3,
+            base + hashes_at >> 3 if index.is_published else 0,
             xxh3_64_intdigest(self._shapes) >> 2,
         )
-        self._forms: dict[tuple[int, int], _Form] = {}
-        if self._stride:
-            self._width = self._shapes.count(b"/") + 1
-            self._only_form = self._form(0, self._stride - SPAN_BYTES * self._width)
 
         self.is_quick = False
         """Whether `read_mapped` may be used."""
         if isinstance(source, MappedSource):
-            self._memory, self._offset, self._view = arena.SHARDS.memory, source.offset, source.view
-            self._checks_all = source.checks_all
+            hashes = self._hashes if source.checks_all else None
+            self._mapped = arena.SHARDS.memory, source.offset, source.view, hashes, *planner.codec
             is_small = index.about.largest_member <= _MAX_QUICK_MEMBER_BYTES
             self.is_quick = is_small and not index.has_sparse_members()
 
@@ -107,44 +132,48 @@ class Shard:
         return sample
 
     def read_mapped(self, index: int, converters: Converters) -> Sample:
-        """`read` with the source's work written out, which takes half the time."""
+        """`read` with the source's copying and proof written out, which halves its time."""
         row = index - self.first
-        if self._stride:
-            form, at, member = self._only_form, row * self._stride, row * self._width
+        if form := self._only_form:
+            at, member = row * self._stride, row * self._width
         else:
             form, at, member = self._find(row)
         unpack, steps, blank, _ = form
+        memory, offset, view, hashes, encoding, errors = self._mapped
         record = unpack(self._table, self._records_at + at)
-        key = record[-1].rstrip(b"\0")
-        memory, offset = self._memory, self._offset
+        key = record[-1]
         sample = blank.copy()
-        for field, suffix, place, start_at, end_at, read_header in steps:
-            start, end = record[start_at] + offset, record[end_at] + offset
-            data = memory[start:end]
-            if self._checks_all:
-                hashed = self._view[start - offset - BLOCK : end - offset]
-                fits = xxh3_64_intdigest(hashed) == self._hashes[member + place]  # type: ignore[index]
-            else:
-                name, size = read_header(memory, start - BLOCK)
-                fits = name.rstrip(b"\0") == key + suffix and size == SIZE_DIGITS % (end - start)
-            if not fits:
-                self.is_quick = False
-                return self.read(index, converters)
+        for field, ending, place, start_at, end_at, read_header in steps:
+            start = record[start_at]
+            end = record[end_at]
+            data = memory[start + offset : end + offset]
+            if hashes is None:
+                name, digits = read_header(view, start - BLOCK)
+                size = end - start
+                wanted = SMALL_SIZE_DIGITS[size] if size < 4096 else size_digits(size)
+                if digits != wanted or name != key + ending:
+                    break
+            elif xxh3_64_intdigest(view[start - BLOCK : end]) != hashes[member + place]:
+                break
             try:
-                sample[field] = converters[field](data)
+                # On a subclass of dict, `get` is much quicker than a subscript.
+                sample[field] = (converters.get(field) or converters[field])(data)
             except Exception as error:
                 raise FieldError.decoding(field, error) from error
-        try:
-            sample["__key__"] = key.decode(self._encoding, self._errors)
-        except UnicodeDecodeError:
-            sample["__key__"] = self.key(index)  # raises the error that names the shard
-        sample["__index__"] = index
-        sample["__shardindex__"] = row
-        return sample
+        else:
+            try:
+                sample["__key__"] = key.decode(encoding, errors)
+            except UnicodeDecodeError:
+                sample["__key__"] = self.key(index)  # raises the error that names the shard
+            sample["__index__"] = index
+            sample["__shardindex__"] = row
+            return sample
+        self.is_quick = False
+        return self.read(index, converters)
 
     def key(self, index: int) -> str:
-        (unpack, *_), at, _ = self._find(index - self.first)
-        raw = unpack(self._table, self._records_at + at)[-1]
+        form, at, _ = self._find(index - self.first)
+        raw = form[0](self._table, self._records_at + at)[-1]
         return self._planner.codec.decode(raw, self.ref.label)
 
     def all_keys(self) -> list[str]:
@@ -173,8 +202,8 @@ class Shard:
         record = form[0](self._table, self._records_at + at)
         key, hashes = record[-1], self._hashes
         spans = [
-            (record[start], record[end], key + suffix, hashes[member + place] if hashes else 0)
-            for _, suffix, place, start, end, _ in form[1]
+            (record[start], record[end], key + ending[:-1], hashes[member + place] if hashes else 0)
+            for _, ending, place, start, end, _ in form[1]
         ]
         return form, key, spans
 
@@ -204,15 +233,8 @@ def _unpacking(
     """A record unpacks to the start and end of each wanted member, and then the key."""
     places = {member.place for member in plan.members}
     layout = ("2q" if at in places else f"{SPAN_BYTES}x" for at in range(len(plan.all_fields)))
-    steps = tuple(
-        (
-            field,
-            suffix,
-            place,
-            2 * at,
-            2 * at + 1,
-            header_reader(min(key_bytes + len(suffix), NAME_BYTES)),
-        )
-        for at, (field, suffix, place, _) in enumerate(plan.members)
-    )
-    return struct.Struct(f"<{''.join(layout)}{key_bytes}s").unpack_from, steps
+    steps = []
+    for number, (field, suffix, place, _) in enumerate(plan.members):
+        read_header = header_reader(min(key_bytes + len(suffix), NAME_BYTES))
+        steps.append((field, suffix + b"\0", place, 2 * number, 2 * number + 1, read_header))
+    return struct.Struct(f"<{''.join(layout)}{key_bytes}s").unpack_from, tuple(steps)

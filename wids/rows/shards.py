@@ -26,7 +26,7 @@ from wids.rows.doubts import Doubts
 from wids.rows.gather import advise, gather
 from wids.rows.keys import KeyTable
 from wids.rows.live import note_rows
-from wids.rows.locate import Located
+from wids.rows.locate import locate
 from wids.rows.numbering import Numbering
 from wids.rows.open_shards import OpenShards
 from wids.rows.opening import Opener, Options, Parts
@@ -153,7 +153,7 @@ class ShardRows:
             return RawColumns({}, [()], None, list, indices, indices, [])
 
         def read(shards: Sequence[Shard]) -> RawColumns:
-            return gather(Located(shards, indices, fields or self._fields), self.rules.codec)
+            return gather(locate(shards, indices, fields or self._fields), self.rules.codec)
 
         raw = self._reading(self.numbering.shards_of(indices).tolist(), read)
         self._open.accesses += len(indices)
@@ -187,7 +187,7 @@ class ShardRows:
         if len(indices):
             self._reading(
                 self.numbering.shards_of(indices).tolist(),
-                lambda shards: advise(Located(shards, indices, self._fields)),
+                lambda shards: advise(locate(shards, indices, self._fields)),
             )
 
     def prefetch(self, indices: Ints) -> None:

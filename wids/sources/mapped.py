@@ -16,7 +16,6 @@ from wids.sources import paging
 from wids.sources.copying import copy_spans
 from wids.sources.proof import FileSource, unfitting_headers
 from wids.sources.source import Span, SpanTable
-from wids.tar.header import BLOCK
 
 _SMALL_MEMBER_BYTES = 64 << 10
 _LONG_COPY_SECONDS = 0.001
@@ -53,20 +52,15 @@ class MappedSource(FileSource):
     def gather(sources: Sequence["MappedSource"], table: SpanTable) -> list[bytes]:
         MappedSource.advise(sources, table)
         began = monotonic()
-        offsets = np.fromiter(map(attrgetter("offset"), sources), np.int64, len(sources))
-        shift = offsets.take(table.owners)
-        starts, sizes = table.starts + shift, table.ends - table.starts
-        values = copy_spans(arena.SHARDS.memory, starts, sizes)
-
-        if any(map(attrgetter("checks_all"), sources)):
+        starts, sizes = table.starts + table.offsets, table.ends - table.starts
+        values = copy_spans(arena.SHARDS, starts, sizes)
+        if table.hashes is not None and any(map(attrgetter("checks_all"), sources)):
             spans = np.stack([starts, starts + sizes], axis=1)
             hashes = np.array(member_checks(arena.SHARDS.memory, spans, True), np.uint64)
-            doubted = np.flatnonzero(hashes != table.hashes)
+            doubted: Ints | None = np.flatnonzero(hashes != table.hashes)
         else:
-            words = np.frombuffer(arena.SHARDS.memory, np.uint64)
-            headers = np.maximum(starts - BLOCK, shift) >> 3
-            doubted = unfitting_headers(words, headers, sizes, table.names)
-        if len(doubted):
+            doubted = unfitting_headers(arena.SHARDS.words, starts >> 3, sizes, table.names)
+        if doubted is not None and len(doubted):
             _settle_doubts(sources, table, doubted)
         if monotonic() > began + _LONG_COPY_SECONDS:
             for source in set(sources):

@@ -6,6 +6,7 @@ call for each sample, which is more than a whole read from the page cache.
 
 import sys
 from collections.abc import Iterator, Sequence
+from time import monotonic
 
 from wids.sources.source import Span, pieces
 
@@ -14,12 +15,25 @@ _COOLING_SAMPLES = 512
 _ADVICE_BYTES = 128 << 10
 """Linux reads no more than the device's read-ahead for one piece of advice."""
 _PAGE_BYTES = 4096
+_LOOK_SECONDS = 0.001
+
+if sys.platform == "win32":
+
+    def _disk_activity() -> int:
+        return 0
+
+else:
+    import resource
+
+    def _disk_activity() -> int:
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        return usage.ru_inblock + usage.ru_majflt
 
 
 class _Disk:
     def __init__(self) -> None:
-        self._activity = 0
-        self._cold_samples = 0
+        self._activity = self._cold_samples = 0
+        self._next_look = 0.0
 
     @property
     def was_cold(self) -> bool:
@@ -27,16 +41,12 @@ class _Disk:
 
     def is_cold(self, samples: int) -> bool:
         """Whether to prefetch for a read of this many samples."""
-        if sys.platform == "win32":
-            return False
-        import resource
-
-        usage = resource.getrusage(resource.RUSAGE_SELF)
-        if (activity := usage.ru_inblock + usage.ru_majflt) != self._activity:
-            self._activity, self._cold_samples = activity, _COOLING_SAMPLES
-        else:
-            self._cold_samples = max(0, self._cold_samples - samples)
-        return self.was_cold
+        self._cold_samples -= samples
+        if (now := monotonic()) > self._next_look:
+            self._next_look = now + _LOOK_SECONDS
+            if (activity := _disk_activity()) != self._activity:
+                self._activity, self._cold_samples = activity, _COOLING_SAMPLES
+        return self._cold_samples > 0
 
 
 disk = _Disk()

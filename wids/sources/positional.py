@@ -46,6 +46,8 @@ def _most_descriptors() -> int:
 class PositionalSource(FileSource):
     """Every read ends with an `fstat`, so any change to the file that came before it shows."""
 
+    offset = -1
+
     def __init__(self, file: ShardFile, ref: ShardRef, index: ShardIndex, check: bool) -> None:
         super().__init__(file, ref, index, check)
         self._handle: _Handle | None = None

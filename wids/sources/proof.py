@@ -25,18 +25,27 @@ from wids.tar.header import BLOCK
 
 NAME_BYTES = 96
 """Names this long may have been cut to fit the header, so they prove nothing."""
-SIZE_DIGITS = b"%07o"
 _SIZE_AT = 128
 """The last seven octal digits of a header's size, and their terminator, fill one aligned word."""
-
 _SPACE_LAST = np.uint64(0x20 << 56)  # a size ends in a NUL or a space
 _HIGH_DIGITS = np.array([b"%03o\0\0\0\0 " % value for value in range(1 << 9)]).view("<u8")
 _LOW_DIGITS = np.array([b"\0\0\0%04o " % value for value in range(1 << 12)]).view("<u8")
+_WORDS_READ = [
+    np.append(np.arange(width), _SIZE_AT // 8)[:, None] - BLOCK // 8
+    for width in range(NAME_BYTES // 8 + 1)
+]
+
+
+def size_digits(size: int) -> bytes:
+    return b"%07o" % (size & 0x1FFFFF)
+
+
+SMALL_SIZE_DIGITS = list(map(size_digits, range(1 << 12)))
 
 
 @cache
 def header_reader(name_bytes: int) -> Callable[[Buffer, int], tuple[bytes, bytes]]:
-    """Unpacks a header: its name as far as the NUL after one this long, and `SIZE_DIGITS`."""
+    """Unpacks a header: a name of this length with the NUL after it, and its `size_digits`."""
     width = min(name_bytes + 1, NAME_BYTES)
     return struct.Struct(f"{width}s{_SIZE_AT - width}x7s").unpack_from
 
@@ -45,20 +54,20 @@ def header_fits(buffer: Buffer, start: int, end: int, name: bytes) -> bool:
     """Whether the header before `buffer[start:end]` has that size and this name."""
     if start < BLOCK or len(name) >= NAME_BYTES:
         return False
-    stored_name, size = header_reader(len(name))(buffer, start - BLOCK)
-    return stored_name == name + b"\0" and size == SIZE_DIGITS % (end - start & 0x1FFFFF)
+    found = header_reader(len(name))(buffer, start - BLOCK)
+    return found == (name + b"\0", size_digits(end - start))
 
 
 def unfitting_headers(
-    words: NDArray[np.uint64], headers: Ints, sizes: Ints, names: NDArray[np.uint64]
-) -> Ints:
-    """The rows for which `header_fits` is false, given each header's place in `words`."""
-    width = names.shape[1]
-    found = words.take(np.append(np.arange(width), _SIZE_AT // 8)[:, None] + headers)
-    found[-1] |= _SPACE_LAST
-    found[-1] ^= _HIGH_DIGITS.take(sizes >> 12 & 0x1FF) | _LOW_DIGITS.take(sizes & 0xFFF)
-    found[:-1] ^= names.T
-    return np.flatnonzero(found.any(axis=0)) if found.any() else headers[:0]
+    words: NDArray[np.uint64], starts: Ints, sizes: Ints, names: NDArray[np.uint64]
+) -> Ints | None:
+    """The rows, if any, for which `header_fits` is false. `starts` count in `words`."""
+    found = words.take(_WORDS_READ[len(names)] + starts)
+    digits = found[-1]
+    digits |= _SPACE_LAST
+    digits ^= _HIGH_DIGITS.take(sizes >> 12 & 0x1FF) | _LOW_DIGITS.take(sizes & 0xFFF)
+    found[:-1] ^= names
+    return np.flatnonzero(found.any(axis=0)) if np.count_nonzero(found) else None
 
 
 class HashMismatchError(ShardError):

@@ -21,6 +21,7 @@ _GAP_BYTES = 16 << 10
 class RangedSource:
     """`charge` is told the number of requests and of bytes before each read."""
 
+    offset = -1
     _advised: ClassVar[dict[tuple["RangedSource", int], bytes]] = {}
     """The members that the last `advise` fetched, by their start."""
 

@@ -23,17 +23,20 @@ class SpanTable(NamedTuple):
     """Each span's place in the list of sources that comes with the table."""
     starts: Ints
     ends: Ints
+    offsets: Ints
+    """The `offset` of each span's source."""
     names: NDArray[np.uint64]
-    """(spans, words): each name, padded with NULs."""
-    hashes: NDArray[np.uint64]
+    """(words, spans): each name, padded with NULs."""
+    hashes: NDArray[np.uint64] | None
+    """None if no source has any."""
 
-    def take(self, rows: NDArray[Any]) -> "SpanTable":
-        return SpanTable._make(column[rows] for column in self)
+    def take(self, rows: Ints) -> "SpanTable":
+        return SpanTable._make(None if column is None else column[..., rows] for column in self)
 
     def spans(self) -> list[Span]:
-        names = self.names.view(f"S{8 * self.names.shape[1]}").ravel().tolist()
-        columns = self.starts.tolist(), self.ends.tolist(), names, self.hashes.tolist()
-        return list(zip(*columns, strict=True))
+        names = self.names.T.copy().view(f"S{8 * len(self.names)}").ravel().tolist()
+        hashes = [0] * len(names) if self.hashes is None else self.hashes.tolist()
+        return list(zip(self.starts.tolist(), self.ends.tolist(), names, hashes, strict=True))
 
     def by_source(self, sources: Sequence[S]) -> dict[S, tuple[list[int], list[Span]]]:
         """Each source's rows of the table, and those rows as spans."""
@@ -51,6 +54,9 @@ class Source(Protocol):
     `gather` and `advise` work on many sources of one class at once, so that NumPy, the disk or the
     network can overlap the work.
     """
+
+    offset: int
+    """Where the shard begins in `arena.SHARDS`; -1 unless it is mapped."""
 
     def read(self, spans: Sequence[Span]) -> list[bytes]: ...
 
