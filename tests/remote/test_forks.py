@@ -1,11 +1,13 @@
 """Forks while other threads are in wids. Each trial is a new process that has read nothing yet."""
 
+import json
 import os
 
 import pytest
 from helpers import require, run_python
 from hub_server import REPOSITORY, Hub
 from servers import FaultyServer
+from store_servers import Azure
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
 
@@ -78,6 +80,27 @@ def test_two_zipped_loaders_on_the_hub(served):
 def test_a_fork_during_the_first_read(served, item):
     with FaultyServer(served, latency=0.05) as server:
         run_trials(FIRST_READ_ON_A_THREAD.format(item=item), served, server.url)
+
+
+@pytest.mark.parametrize("scheme", ["http", "az"])
+def test_a_child_that_exits_normally_neither_hangs_nor_harms_its_parent(served, scheme):
+    require("adlfs")
+    with (Azure if scheme == "az" else FaultyServer)(served) as server:
+        url, options = ("az://box", server.options) if scheme == "az" else (server.url, {})
+        run_python(
+            """
+            import json, os, signal, sys, wids
+            options = {"storage_options": json.loads(sys.argv[2]), "remote": "range"}
+            ds = wids.ShardListDataset(sys.argv[1] + "/d.json", **options)
+            ds[0]
+            if not os.fork():
+                signal.alarm(20)
+                sys.exit(ds[1][".cls"] != 1)
+            assert os.wait()[1] == 0 and ds[2][".cls"] == 2 and not ds.get_stats().retries
+            """,
+            url,
+            json.dumps(options),
+        )
 
 
 def test_a_fork_does_not_wait_for_downloads(served):

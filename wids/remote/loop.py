@@ -37,6 +37,14 @@ class _Loop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         super().__init__(_ForkableSelector())
         self._blocking_calls = ThreadPool(_MAX_BLOCKING_CALLS)
+        self._process = os.getpid()
+
+    # At a forked child's exit, libraries' finalizers would wait for a loop that has no thread.
+    def is_running(self) -> bool:
+        return super().is_running() and self._process == os.getpid()
+
+    def is_closed(self) -> bool:
+        return super().is_closed() or self._process != os.getpid()
 
     def run_in_executor(  # type: ignore[override]
         self, executor: Any, func: Callable[..., T], *arguments: Any

@@ -16,7 +16,7 @@ logger = logging.getLogger("wids")
 
 OUTAGE_SECONDS = 15 * 60.0
 """How long a host that has answered may keep failing."""
-FIRST_CONTACT_SECONDS = 20.0
+FIRST_CONTACT_SECONDS = 25.0
 """The same for a host that never has, whose name may well be mistyped."""
 FIRST_PAUSE_SECONDS = 0.2
 LONGEST_PAUSE_SECONDS = 30.0
@@ -97,7 +97,8 @@ class Retry:
         # A server that says when to come back is the right server.
         if asked or self._origin.host.has_answered():
             return OUTAGE_SECONDS - outage.seconds
-        return FIRST_CONTACT_SECONDS - elapsed
+        # Leave time for the next attempt, which in a library that retries by itself is long.
+        return FIRST_CONTACT_SECONDS - elapsed - elapsed / self._attempts
 
 
 def _retries_set() -> int | None:
