@@ -148,7 +148,8 @@ def test_a_private_repository_names_the_token(hub):
     assert "hf_test" not in str(raised.value)
 
 
-def test_publishing_takes_two_commits_and_spreads_the_indexes(hub, served):
+def test_publishing_takes_two_commits_and_spreads_many_indexes(hub, served, monkeypatch):
+    monkeypatch.setattr(publish, "_MAX_INDEXES_IN_FOLDER", 20)
     write_shards(served / "many", [1] * 30)
     folder = f"hf://{REPOSITORY}/many"
     create_descriptor(folder, f"{folder}/d.json", storage_options=hub.options)

@@ -139,4 +139,6 @@ def _host_name(url: str) -> str:
     """Whom a request goes to, fit for messages."""
     if url.startswith(urls.PIPE):
         url = urls.named_by_command(url) or urls.redact(url).partition(" ")[0]
+    if urls.scheme(url) == "hf":
+        return "the Hugging Face Hub"
     return urls.redact(urls.host(url)) if "://" in url else url

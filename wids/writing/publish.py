@@ -36,8 +36,8 @@ MEASURED = ("nsamples", "filesize", "md5sum", "index")
 _INDEX_PATH = re.compile(
     rf"(?:.*/)?{re.escape(links.INDEX_FOLDER)}/((?:[0-9a-f]{{2}}/)?[^/]*\.[0-9a-f]{{16}}\.idx)"
 )
-_MAX_INDEXES_IN_FOLDER = 5000
-"""More go into 256 subfolders, as all do on the Hub, where a folder holds at most 10,000 files."""
+_MAX_INDEXES_IN_FOLDER = 2000
+"""More go into 256 subfolders. The Hub allows a folder 10,000 files, and later runs add theirs."""
 _UPLOAD_FILES, _UPLOAD_BYTES = 1000, 256 << 20
 """The most that is uploaded together, which on the Hub is one commit."""
 _MAX_NAME_BYTES = 200
@@ -57,6 +57,7 @@ class Publisher:
         self.label = urls.redact(url)
         self.folder = urls.parent(url)
         self.store = store
+        self._measured = 0
         self._to_upload: dict[str, bytes] = {}
         store.credentials.trust([url])
 
@@ -77,7 +78,8 @@ class Publisher:
         index_folders = {base: links.index_folder_name(self.folder, base) for base in set(bases)}
         work = partial(survey, store=self.store, rules=Rules(), md5=md5)
         failures = {}
-        is_spread = len(refs) > _MAX_INDEXES_IN_FOLDER or bool(urls.hub_path(self.url))
+        self._measured += len(refs)
+        is_spread = self._measured > _MAX_INDEXES_IN_FOLDER
         for number, found in each_shard(work, refs, executor, "Indexing"):
             if isinstance(found, WidsError):
                 failures[number] = found
