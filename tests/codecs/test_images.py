@@ -117,7 +117,7 @@ def test_thumbnails_and_depth_maps_are_no_pages():
         PHOTO, "TIFF", save_all=True, append_images=[PHOTO.reduce(4)], tiffinfo={254: 1}
     )
     assert np.array_equal(decoded("tiff", pyramid, "rgb8"), PHOTO)
-    assert decoded("jpg", paged(PAGES, "MPO"), "pil").size == (7, 5)
+    assert decoded("jpg", paged(PAGES[:2], "MPO"), "pil").size == (7, 5)
 
 
 def each_form_that_pillow_writes():

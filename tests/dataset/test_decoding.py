@@ -9,20 +9,11 @@ import msgspec
 import numpy as np
 import pytest
 from helpers import fields_of, write_tar
+from pictures import PHOTO, saved
 from PIL import Image
 
 from wids import SampleError, ShardListDataset, decode, limits, to_tuple
 from wids.codecs.images import SPECS
-
-PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8)).resize(
-    (161, 123), Image.BICUBIC
-)
-
-
-def saved(image, format, **options):
-    buffer = io.BytesIO()
-    image.save(buffer, format, **options)
-    return buffer.getvalue()
 
 
 def written(save, value):

@@ -13,7 +13,8 @@ from wids.codecs.images import PAGES, SPECS, ImageDecoder, readable_endings
 from wids.codecs.table import Codec, codec_for
 from wids.fields import FieldError, FieldNames, Sample, parse_fields
 
-_DECODABLE = (io.BytesIO, bytes, Image.Image, np.ndarray)
+_RAW = (io.BytesIO, bytes)
+_DECODABLE = (*_RAW, Image.Image, np.ndarray)
 
 
 class Decoder:
@@ -37,7 +38,11 @@ class Decoder:
         for field, value in sample.items():
             if isinstance(value, _DECODABLE) and not field.startswith("__"):
                 try:
-                    decoded[field] = self._decoded(field, value)
+                    if not isinstance(value, _RAW):
+                        decoded[field] = self._converted(field, value)
+                    elif convert := self.codec(field).decode:
+                        data = value if isinstance(value, bytes) else value.getvalue()
+                        decoded[field] = convert(data)
                 except Exception as error:
                     raise FieldError.decoding(field, error) from error
         return decoded
@@ -60,12 +65,8 @@ class Decoder:
             also |= readable_endings()
         return Decoder(images, later._own, also, self._allow_pickle or later._allow_pickle)
 
-    def _decoded(self, field: str, value: Any) -> Any:
-        if isinstance(value, io.BytesIO | bytes):
-            if not (convert := self.codec(field).decode):
-                return value
-            return convert(value if isinstance(value, bytes) else value.getvalue())
-        # An earlier transform has decoded it. An image is still brought to this spec.
+    def _converted(self, field: str, value: Any) -> Any:
+        """Bring an image that an earlier transform has decoded to this spec."""
         if self.codec(table.split_gzip(field)[0]).decode is not self._images:
             return value
         if isinstance(value, Image.Image):
