@@ -82,9 +82,12 @@ class ImageDecoder:
         pixels = self._decode_jpeg(data) if not is_pil and data.startswith(_JPEG_START) else None
         if pixels is None:
             image = open_image(data)
-            if image.format != "JPEG" and self.pages == "one":
-                _check_single(image, data)
-            pixels = self._page(image, data)
+            if image.format == "JPEG":  # it has one page, of 8 bits
+                pixels = self._fitted(self._loaded(image))
+            else:
+                if self.pages == "one":
+                    _check_single(image, data)
+                pixels = self._page(image, data)
         return pixels if is_pil else self._in_container(pixels)
 
     def convert(self, image: Image.Image) -> Any:

@@ -20,16 +20,15 @@ def may_differ_in_spelling(names: bytes) -> bool:
     if b"/" not in names:
         return False
     letters = np.frombuffer(b"\0\0" + names, np.uint8)
-    slashes = np.flatnonzero(letters == _SLASH)
-    is_dotted = letters[slashes - 1] == _DOT
-    before = letters[slashes - 1 - is_dotted]
-    leading = before == 0
-    # `tar -c .` opens every name with "./", and `tar -P` with "/".
-    prefixes = is_dotted[leading]
-    is_uniform = not len(prefixes) or (
-        len(prefixes) == np.count_nonzero(letters == 0) - 2 and prefixes.all() == prefixes.any()
-    )
-    return not is_uniform or bool((before == _SLASH).any())
+    is_end, is_slash = letters == 0, letters == _SLASH
+    opens_part = is_end | is_slash
+    empty_parts = np.count_nonzero(opens_part[1:-1] & is_slash[2:])
+    dot_parts = np.count_nonzero(opens_part[:-2] & (letters[1:-1] == _DOT) & is_slash[2:])
+    if not (empty_parts or dot_parts):
+        return False
+    # `tar -c .` opens every name with "./", and nothing else is odd.
+    opened = np.count_nonzero(is_end[:-2] & (letters[1:-1] == _DOT) & is_slash[2:])
+    return bool(empty_parts or not dot_parts == opened == np.count_nonzero(is_end) - 2)
 
 
 def find_halves(
