@@ -101,5 +101,5 @@ def test_no_python_object_is_kept_per_member(tmp_path):
         tracemalloc.stop()
         return kept
 
-    kept_bytes(1000)  # imports
+    kept_bytes(10_000)  # imports, and what is cached once for each size of batch
     assert kept_bytes(10_000) - kept_bytes(1000) < 9000 * 4
