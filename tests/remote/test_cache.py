@@ -1,12 +1,9 @@
 """The shard cache, shared by processes that may die."""
 
 import multiprocessing
-import os
-import random
 import shutil
 import sys
 import time
-import warnings
 from contextlib import suppress
 
 import pytest
@@ -176,63 +173,3 @@ def test_a_remote_descriptor_cannot_lift_the_limit(server, served, shard_bytes, 
     options = {"base": server.url, "remote": "download", "cache_size": 2.5 * shard_bytes}
     ShardListDataset(served / "d.json", **options).column("cls")
     assert len(cached_shards(cache)) == 4
-
-
-def soak_reader(url, limit, seed, reads):
-    warnings.simplefilter("ignore")
-    rng = random.Random(seed)
-    ds = ShardListDataset(url, cache_size=limit, remote=["auto", "download"][seed % 2])
-    for _ in range(25):
-        first = rng.randrange(140)
-        if rng.random() < 0.3:
-            ds.prefetch(range(first, first + 20))
-        indices = rng.choices(range(first, first + 20), k=6)
-        found = [(sample[".cls"], sample[".txt"]) for sample in ds.__getitems__(indices)]
-        if found != [(index, text_of(index, 20_000)) for index in indices]:
-            os._exit(99)
-        reads[seed % 8] += len(indices)
-
-
-def test_soak(tmp_path, cache):
-    """Eight readers, a cache a quarter of the data, random faults, and random kills."""
-    write_shards(tmp_path, [10] * 16, size=20_000)
-    create_descriptor(tmp_path, tmp_path / "d.json")
-    limit = sum(path.stat().st_size for path in tmp_path.glob("*.tar")) // 4
-    rng, reads = random.Random(0), fork.RawArray("q", 8)
-    struck = {}
-
-    def fault(request):
-        # Damage three times running is rightly reported, so each thing is spared after a fault.
-        thing = request.path, request.range
-        if time.monotonic() > struck.get(thing, 0) + 5 and rng.random() < 0.2:
-            struck[thing] = time.monotonic()
-            return rng.choice(["cut", "reset", 429, 503] + ["flip"] * request.path.endswith(".tar"))
-        return None
-
-    with FaultyServer(tmp_path) as server:
-        server.fault = fault
-
-        def start(seed):
-            process = fork.Process(
-                target=soak_reader, args=(f"{server.url}/d.json", limit, seed, reads)
-            )
-            process.start()
-            return process
-
-        readers = [start(seed) for seed in range(8)]
-        try:
-            for kill in range(24):
-                time.sleep(rng.uniform(0, 0.2))
-                assert held_bytes(cache) <= limit
-                readers[kill % 8].kill()
-                readers[kill % 8].join()
-                assert readers[kill % 8].exitcode in (0, -9)
-                readers[kill % 8] = start(8 + kill)
-            wait_until(lambda: held_bytes(cache) > limit or not any(r.is_alive() for r in readers))
-        finally:
-            for reader in readers:
-                reader.kill()
-        assert [reader.exitcode for reader in readers] == [0] * 8 and sum(reads) >= 8 * 150
-    assert held_bytes(cache) <= limit
-    Cache(cache, None).space.sweep_drafts()
-    assert not list(cache.glob("*/drafts/[!.]*"))

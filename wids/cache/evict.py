@@ -87,7 +87,7 @@ class Space:
             # A deleted file takes up the disk until the last process lets go of it. Without this
             # wait, the next download would find the disk as full as before and evict more.
             wait_until(
-                lambda: self._excess(total, drafts) + extra <= max(0, lacking),
+                lambda: not evictions or self._excess(total, drafts) + extra <= max(0, lacking),
                 "other processes to close evicted shards",
                 3 * RELEASE_SECONDS,
             )

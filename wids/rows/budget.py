@@ -79,7 +79,7 @@ def _open_copies(holder: Holder) -> Iterator[tuple[int, float, ShardFile]]:
     """The copies whose disk space this holds, with when each was last read."""
     for number, shard in holder.shards.copy().items():
         source = shard.source
-        is_closed = isinstance(source, PositionalSource) and not source.is_open
+        is_closed = isinstance(source, PositionalSource) and source.handle is None
         if isinstance(source, FileSource) and source.file.entry is not None and not is_closed:
             yield number, shard.last_checked, source.file
 

@@ -10,13 +10,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from time import monotonic
+from typing import TypeVar
 
+from wids.errors import WidsError
 from wids.forking import delay_fork
 from wids.rows import budget
 from wids.rows.opening import Opener, Parts
 from wids.rows.shard import Shard
 from wids.sources.proof import FileSource
 from wids.sources.source import StaleError
+
+T = TypeVar("T")
 
 PAUSE_SECONDS = 0.001
 _ROUND_SECONDS_PER_SHARD = 0.0004
@@ -80,18 +84,25 @@ class OpenShards:
         """The time that a large read took is no pause."""
         self._last_use = monotonic()
 
-    @delay_fork()
-    def reopen(
-        self, error: StaleError, held: Iterable[tuple[int, Shard]], attempts: Counter[int]
-    ) -> None:
-        """Replace the shards whose sources failed, or raise the error that users get."""
-        for number, shard in dict(held).items():
-            if cause := error.causes.get(shard.source):
-                attempts[number] += 1
-                self.drop([number])
-                parts = self._opener.reopen(number, shard.source, cause, attempts[number])
-                self._admit(number, parts)
-                self.changes += 1
+    def read(self, numbers: Sequence[int], read: Callable[[Sequence[Shard]], T]) -> T:
+        """Call `read` on these shards, and again with new ones for any that proves stale."""
+        shards = self.get(numbers)
+        try:
+            return read(shards)
+        except StaleError as error:
+            causes = error.causes
+        held, attempts, handles = dict(zip(numbers, shards, strict=True)), Counter[int](), []
+        while True:
+            for number, shard in held.items():
+                if cause := causes.get(shard.source):
+                    attempts[number] += 1
+                    held[number] = self._reopen(number, shard, cause, attempts[number])
+                    # Kept open, so that a second eviction cannot undo this.
+                    handles.append(getattr(held[number].source, "handle", None))
+            try:
+                return read([held[number] for number in numbers])
+            except StaleError as error:
+                causes = error.causes
 
     def drop(self, numbers: Iterable[int]) -> None:
         for number in list(numbers):
@@ -112,6 +123,12 @@ class OpenShards:
         elif for_reading:
             return None
         return shard
+
+    @delay_fork()
+    def _reopen(self, number: int, stale: Shard, cause: WidsError, attempt: int) -> Shard:
+        self.drop([number])
+        self.changes += 1
+        return self._admit(number, self._opener.reopen(number, stale.source, cause, attempt))
 
     def _can_read(self, shard: Shard) -> bool:
         """Queries open a remote shard's index alone, even where ranges are not to be read."""

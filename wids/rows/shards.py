@@ -1,11 +1,10 @@
 """The rows of a list of shards."""
 
 from bisect import bisect_left, bisect_right
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,8 +36,6 @@ from wids.sources import paging
 from wids.sources.mapped import MappedSource
 from wids.sources.source import StaleError
 from wids.tar.names import NameCodec
-
-T = TypeVar("T")
 
 MAX_SUBSTITUTES = 32
 _NEAR_SUBSTITUTES = 4
@@ -155,7 +152,7 @@ class ShardRows:
         def read(shards: Sequence[Shard]) -> RawColumns:
             return gather(locate(shards, indices, fields or self._fields), self.rules.codec)
 
-        raw = self._reading(self.numbering.shards_of(indices).tolist(), read)
+        raw = self._open.read(self.numbering.shards_of(indices).tolist(), read)
         self._open.accesses += len(indices)
         self._open.end_read()
         return raw
@@ -181,11 +178,11 @@ class ShardRows:
                 return shards[0].read_mapped(index, converters)
             return shards[0].read(index, converters)
 
-        return self._reading([number], read)
+        return self._open.read([number], read)
 
     def advise(self, indices: Ints) -> None:
         if len(indices):
-            self._reading(
+            self._open.read(
                 self.numbering.shards_of(indices).tolist(),
                 lambda shards: advise(locate(shards, indices, self._fields)),
             )
@@ -265,17 +262,6 @@ class ShardRows:
         self._open.drop(self._open.shards)
         if self.layout.remote:
             self._opener.downloads.close()
-
-    def _reading(self, numbers: list[int], read: Callable[[Sequence[Shard]], T]) -> T:
-        """Call `read` on these shards, and again with new ones for any that proves stale."""
-        attempts = None
-        while True:
-            shards = self._open.get(numbers)
-            try:
-                return read(shards)
-            except StaleError as error:
-                stale, attempts = error, attempts or Counter[int]()
-            self._open.reopen(stale, zip(numbers, shards, strict=True), attempts)
 
     def _goes_quickly(self, shard: Shard, index: int) -> bool:
         """Whether a single read needs no prefetching: its pages are here, or come by read-ahead.

@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import BinaryIO
 
 from wids import mounts
 from wids.cache.shard_file import ShardFile
@@ -50,17 +51,18 @@ class PositionalSource(FileSource):
 
     def __init__(self, file: ShardFile, ref: ShardRef, index: ShardIndex, check: bool) -> None:
         super().__init__(file, ref, index, check)
-        self._handle: _Handle | None = None
-        if file.path is None:  # it cannot be opened again
-            self._handle = _Handle(OffsetReader(open(os.dup(file.file.fileno()), "rb", 0)))  # noqa: SIM115
+        self._kept: _Handle | None = None
+        # Not opened anew: a copy may be evicted before its first read, or have no name at all.
+        self._keep(open(os.dup(file.file.fileno()), "rb", buffering=0))  # noqa: SIM115
 
     @property
-    def is_open(self) -> bool:
-        return self._handle is not None
+    def handle(self) -> _Handle | None:
+        """The file, if it is open. It stays open for as long as the caller keeps this."""
+        return self._handle()
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
         try:
-            handle = self._handle or self._open()
+            handle = self._open()
             values, proven = self._read(handle, spans)
         except OSError as error:
             cause = ShardError(f"{self.ref.label} cannot be read: {error.strerror or error}.")
@@ -108,15 +110,20 @@ class PositionalSource(FileSource):
         # Reads from a server do not always count as disk activity.
         if hasattr(os, "posix_fadvise") and (is_cold or mounts.is_network(self.file.device)):
             with suppress(OSError, StaleError):  # the read will meet it again
-                handle = self._handle or self._open()
+                handle = self._open()
                 for start, size in paging.stretches_to_prefetch(spans):
                     os.posix_fadvise(handle.descriptor, start, size, os.POSIX_FADV_WILLNEED)
 
     def _open(self) -> _Handle:
-        handle = self._handle = _Handle(OffsetReader(open_regular(self.file.path or "")))
-        _holders.append(weakref.ref(self))
+        return self._handle() or self._keep(open_regular(self.file.path or ""))
+
+    def _keep(self, file: BinaryIO) -> _Handle:
+        handle = self._kept = _Handle(OffsetReader(file))
+        self._handle = weakref.ref(handle)
+        if self.file.path is not None:
+            _holders.append(weakref.ref(self))
         with suppress(IndexError):  # another thread was quicker
             while len(_holders) > _most_descriptors():
                 if oldest := _holders.popleft()():
-                    oldest._handle = None
+                    oldest._kept = None
         return handle
