@@ -10,6 +10,9 @@ from pathlib import Path
 from benchmarks import hub, reading, remote, report, sampling, scale
 from benchmarks.harness import ROOT, Bench
 
+RELEASE_COMMIT = "f11a300"
+"""Version 1.0.0."""
+
 
 def _samplers(bench):
     return sampling.measure(bench.old_wids, bench.new_folder())
@@ -24,10 +27,17 @@ def _tools(bench):
 
 SECTIONS = {
     "warm": [reading.small_samples, reading.images],
+    "options": [reading.options],
     "cold": [reading.cold],
     "opening": [reading.opening],
     "other": [reading.other_ways],
-    "scale": [scale.many_shards, scale.large_descriptor, scale.large_shards, scale.many_keys],
+    "scale": [
+        scale.many_shards,
+        scale.large_descriptor,
+        scale.large_shards,
+        scale.many_keys,
+        scale.page_tables,
+    ],
     "remote": [remote.first_sample, remote.batches, remote.cached, hub.shuffled_epoch],
     "samplers": [_samplers],
     "tools": [_tools],
@@ -56,6 +66,10 @@ def main():
     work = arguments.work.resolve()
     work.mkdir(parents=True, exist_ok=True)
     old_wids = install(work / "oldwids", ["--no-deps", "wids==0.1.11"])
+    release = install(
+        work / "release",
+        ["--no-deps", f"git+{ROOT.as_uri()}@{RELEASE_COMMIT}", "filelock", "tenacity"],
+    )
     peers = install(
         work / "peers",
         ["-r", ROOT / "benchmarks" / "peers.txt"],
@@ -64,7 +78,7 @@ def main():
     for section in arguments.sections or SECTIONS:
         with tempfile.TemporaryDirectory(dir=work) as scratch:
             os.environ["WIDS_CACHE"] = os.path.join(scratch, "own-cache")
-            bench, rows = Bench(work / "data", old_wids, peers, Path(scratch)), []
+            bench, rows = Bench(work / "data", old_wids, release, peers, Path(scratch)), []
             for measure in SECTIONS[section]:
                 for row in measure(bench):
                     print(report.line(row), flush=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.readers import OLD, OURS
+from benchmarks.readers import OLD, OURS, RELEASE
 
 ROOT = Path(__file__).resolve().parent.parent
 ROUNDS = 7
@@ -31,6 +31,7 @@ SAME_FOR_ALL = {
 class Bench:
     data: Path
     old_wids: Path
+    release: Path
     peers: Path
     scratch: Path
 
@@ -41,10 +42,10 @@ class Bench:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def environment(self, name, cache=None):
-        first = {OURS: [], OLD: [self.old_wids]}.get(name, [self.peers])
+        first = {OURS: [], RELEASE: [self.release], OLD: [self.old_wids]}.get(name, [self.peers])
         return os.environ | SAME_FOR_ALL | {
             "PYTHONPATH": os.pathsep.join(map(str, [*first, ROOT])),
-            "WIDS_CACHE": str(cache or self.scratch / "cache"),
+            "WIDS_CACHE": str(cache or self.scratch / f"cache of {name}"),
         }  # fmt: skip
 
     def run(self, name, program, *arguments, cache=None):
@@ -94,12 +95,13 @@ class Bench:
             yield sides
 
 
-def race(sides, trial, count, rounds=ROUNDS):
+def race(sides, trial, count, rounds=ROUNDS, first_touch=False):
     """Each library's median. They take turns, so that a slow spell of the machine hits them all."""
     rates = {name: [] for name in sides}
     for seed in range(1, rounds + 1):
         for name, ask in sides.items():
-            rates[name].append(ask(trial, seed, count))
+            command = ("first_touch", seed, count, trial) if first_touch else (trial, seed, count)
+            rates[name].append(ask(*command))
     return {name: statistics.median(values) for name, values in rates.items()}
 
 

@@ -46,19 +46,32 @@ class Reader:
 
 
 class Ours(Reader):
-    def __init__(self, folder, target, **options):
+    def __init__(self, folder, target, descriptor=False, **options):
         import wids
 
+        shards = target / "d.json" if descriptor else entries_of(folder)
+        if descriptor and not shards.exists():
+            wids.create_descriptor(entries_of(folder), shards)
         if options.get("transformations") == "rgb8":
             options["transformations"] = wids.decode("rgb8")
-        self.ds = wids.ShardListDataset(entries_of(folder), **options)
+        self.ds = wids.ShardListDataset(shards, **options)
         self.one, self.batch = self.ds.__getitem__, self.ds.__getitems__
+
+    def columns(self, indices):
+        return self.ds.batch(indices)
 
     def labels(self, indices):
         return self.ds.column("cls", indices)
 
     def fields(self, sample):
         return {name[1:]: value.read() for name, value in sample.items() if name[0] == "."}
+
+
+class Release(Ours):
+    def columns(self, indices):
+        from torch.utils.data import default_collate
+
+        return default_collate(self.batch(indices))
 
 
 class OldWids(Ours):
@@ -161,6 +174,8 @@ class Bagz(Reader):
     def batch(self, indices):
         return list(map(self._unpack, self._reader.read_indices(indices)))
 
+    columns = batch
+
     def labels(self, indices):
         return [int(sample["cls"]) for sample in self.batch(indices)]
 
@@ -225,9 +240,10 @@ class Litdata(Reader):
         self.one = litdata.StreamingDataset(str(target), batch_decode=0).__getitem__
 
 
-OURS, OLD = "wids", "wids 0.1.11"
+OURS, RELEASE, OLD = "wids", "wids 1.0.0", "wids 0.1.11"
 READERS = {
     OURS: Ours,
+    RELEASE: Release,
     OLD: OldWids,
     "bare copy": BareCopy,
     "itar": Itar,

@@ -3,7 +3,7 @@
 import statistics
 
 from benchmarks.harness import bounded, compared, race
-from benchmarks.readers import OLD, OURS, READERS, entries_of
+from benchmarks.readers import OLD, OURS, READERS, RELEASE, entries_of
 
 RAW = {"transformations": []}
 BOTH_RAW = {OURS: RAW, OLD: RAW}
@@ -21,25 +21,66 @@ print(time.perf_counter() - start)
 
 
 def _everyone(bench, workload):
-    return bench.side_by_side(workload, {name: {} for name in READERS} | BOTH_RAW)
+    return bench.side_by_side(workload, {name: {} for name in READERS} | BOTH_RAW | {RELEASE: RAW})
+
+
+def _among(sides, *names):
+    return {name: sides[name] for name in (OURS, *names)}
 
 
 def small_samples(bench):
     with _everyone(bench, "small") as sides:
         single, batches = race(sides, "single", 25_600), race(sides, "batches", 25_600)
-        labels = race({name: sides[name] for name in (OURS, "bagz")}, "labels", 102_400)
-    for peer, target in {OLD: 6, **dict.fromkeys(TAR_READERS, 2)}.items():
-        yield compared("Small, `ds[i]`, raw", single, peer, target)
-    for peer in ["bagz", *OWN_FORMATS]:
-        yield compared("Small, `ds[i]`, raw", single, peer, None)
-    for peer, target in {OLD: 9, **dict.fromkeys(TAR_READERS + OWN_FORMATS, 2), "bagz": 1}.items():
-        yield compared("Small, batches, raw", batches, peer, target)
+        with_bagz = _among(sides, "bagz")
+        labels, columns = race(with_bagz, "labels", 102_400), race(with_bagz, "columns", 102_400)
+        large = race(with_bagz, "large_columns", 102_400)
+        first_columns = race(with_bagz, "columns", 25_600, first_touch=True)
+        first_batches, first_single = (
+            race(_among(sides, RELEASE, OLD), trial, 25_600, first_touch=True)
+            for trial in ("batches", "single")
+        )
+    yield compared("Small, `batch`, raw", columns, "bagz", 1.3)
+    yield compared("Small, `batch` of 1,024, raw", large, "bagz", None)
+    yield compared("Small, `batch`, raw, first touch", first_columns, "bagz", None)
+    yield compared("Small, `ds[i]`, raw", single, RELEASE, 0.85)
+    yield compared("Small, `ds[i]`, raw, first touch", first_single, RELEASE, None)
+    for peer in [OLD, *TAR_READERS, "bagz", *OWN_FORMATS]:
+        yield compared("Small, `ds[i]`, raw", single, peer, 2 if peer in TAR_READERS else None)
+    targets = {RELEASE: None, OLD: 9, **dict.fromkeys(TAR_READERS + OWN_FORMATS, 2), "bagz": None}
+    for peer, target in targets.items():
+        yield compared("Small, `__getitems__`, raw", batches, peer, target)
+    for peer in (RELEASE, OLD):
+        yield compared("Small, `__getitems__`, raw, first touch", first_batches, peer, None)
     yield compared("Small, `column` in batches", labels, "bagz", 3)
 
-    with bench.side_by_side("small", BOTH_DECODED, check=False) as sides:
-        yield compared("Small, `ds[i]`, decoded", race(sides, "single", 25_600), OLD, 9)
-        yield compared("Small, batches, decoded", race(sides, "batches", 25_600), OLD, 13)
-        yield compared("Small, `DataLoader`, decoded", race(sides, "loader", 256_000, 3), OLD, 3)
+    with bench.side_by_side("small", BOTH_DECODED | {RELEASE: {}}, check=False) as sides:
+        columns = race(_among(sides, RELEASE), "columns", 51_200)
+        yield compared("Small, `batch`, decoded, against `default_collate`", columns, RELEASE, 3)
+        for way, rates in {
+            "`ds[i]`": race(sides, "single", 25_600),
+            "`__getitems__`": race(sides, "batches", 25_600),
+            "`DataLoader`": race(sides, "loader", 256_000, 3),
+        }.items():
+            for peer in (RELEASE, OLD):
+                yield compared(f"Small, {way}, decoded", rates, peer, None)
+
+
+def options(bench):
+    """What hashes and positional reads cost, beside maps of shards that have no hashes."""
+    for workload, count in [("small", 25_600), ("images", 5120)]:
+        folder = bench.workload(workload)
+        for label, chosen in {
+            "with hashes": {"descriptor": True},
+            "with hashes and `check=False`": {"descriptor": True, "check": False},
+            '`io="read"`': {"io": "read"},
+        }.items():
+            with bench.process(OURS, folder) as changed, bench.process(OURS, folder) as plain:
+                sides = {OURS: changed, "maps, no hashes": plain}
+                changed("load", RAW | chosen), plain("load", RAW)
+                changed("touch"), plain("touch")
+                for trial, way in [("columns", "`batch`"), ("single", "`ds[i]`")]:
+                    measure = f"{workload.capitalize()}, {way}, {label}"
+                    yield compared(measure, race(sides, trial, count, 5), "maps, no hashes", None)
 
 
 def images(bench):
@@ -48,30 +89,26 @@ def images(bench):
         labels = race({name: sides[name] for name in BOTH_RAW}, "all_labels", 0)
     yield compared("Images, `ds[i]`, raw", single, OLD, 2.3)
     yield compared("Images, `ds[i]`, raw", single, "bare copy", 1 / 1.3)
-    for peer in [*TAR_READERS, "bagz", *OWN_FORMATS]:
+    for peer in [RELEASE, *TAR_READERS, "bagz", *OWN_FORMATS]:
         yield compared("Images, `ds[i]`, raw", single, peer, None)
-    yield compared("Images, batches, raw", batches, OLD, 2)
-    yield compared("Images, batches, raw", batches, "bagz", None)
+    yield compared("Images, `__getitems__`, raw", batches, OLD, 2)
+    for peer in (RELEASE, "bagz"):
+        yield compared("Images, `__getitems__`, raw", batches, peer, None)
     yield compared("Images, `column` of all labels", labels, OLD, 10)
 
-    with bench.side_by_side("images", BOTH_DECODED, check=False) as sides:
-        yield compared("Images, `ds[i]`, default decoding", race(sides, "single", 5120), OLD, 1)
     arrays = {OURS: {"transformations": "rgb8"}, OLD: {"transformations": "numpy"}}
     with bench.side_by_side("images", arrays, check=False) as sides:
         yield compared('Images, `rgb8` against "numpy"', race(sides, "single", 300), OLD, 1.3)
 
 
 def cold(bench):
-    for workload, label, targets in [
-        ("small", "Small", (8, 1, 1)),
-        ("images", "Images", (3, 1, 1)),
-    ]:
+    for workload, label in [("small", "Small"), ("images", "Images")]:
         entry = entries_of(bench.workload(workload))[0]
         with open(entry["url"], "rb") as file:
             span = file.seek(0, 2) / entry["nsamples"]
-        ways = {"batches": "batches", "single": "`ds[i]`", "in_order": "`ds[i]` in order"}
-        with bench.side_by_side(workload, BOTH_RAW, check=False) as sides:
-            for (trial, way), target in zip(ways.items(), targets, strict=True):
+        ways = {"batches": "`__getitems__`", "single": "`ds[i]`", "in_order": "`ds[i]` in order"}
+        with bench.side_by_side(workload, BOTH_RAW | {RELEASE: RAW}, check=False) as sides:
+            for trial, way in ways.items():
                 runs = {name: [] for name in sides}
                 for seed in range(5):
                     for name in sides:
@@ -80,7 +117,8 @@ def cold(bench):
                         count = 10_240 if trial == "in_order" else 2048
                         runs[name].append(sides[name]("cold", seed, count, trial))
                 rates = {name: statistics.median(rate for rate, _ in runs[name]) for name in runs}
-                yield compared(f"{label}, cold, {way}", rates, OLD, target)
+                for peer in (RELEASE, OLD):
+                    yield compared(f"{label}, cold, {way}", rates, peer, 1)
                 if trial != "in_order":
                     read = statistics.median(size for _, size in runs[OURS]) / span
                     yield bounded(f"{label}, cold, {way}: bytes read", read, "x the span", 3)

@@ -10,7 +10,7 @@ from benchmarks.readers import OLD, OURS
 
 PAGE = ROOT / "docs" / "performance.md"
 CHART = ROOT / "docs" / "images" / "performance.svg"
-CHARTED = ["Small, `ds[i]`, raw", "Small, batches, raw", "Images, `ds[i]`, raw"]
+CHARTED = ["Small, `ds[i]`, raw", "Small, `__getitems__`, raw", "Images, `ds[i]`, raw"]
 
 
 def number(value):

@@ -47,6 +47,14 @@ before = peak_bytes()
 seconds, _ = timed(lambda: ShardListDataset(sys.argv[1], transformations=None)[-1])
 print(json.dumps([seconds, (peak_bytes() - before) / 1e6]))
 """
+TERABYTES = """
+ds = ShardListDataset([(sys.argv[1], 500)] * 4000, transformations=None, fields="cls")
+order, peak = random.sample(range(len(ds)), len(ds)), 0
+for start in range(0, len(ds), 2000):
+    ds.batch(order[start : start + 2000])
+    peak = max(peak, private_bytes("VmPTE:"))
+print(peak / 1e6)
+"""
 KEYS = """
 ds = ShardListDataset(sys.argv[1])
 before = private_bytes()
@@ -107,6 +115,21 @@ def large_shards(bench):
             f"{subject}, peak resident ({high:,.0f} MB)", high / low, "x a tenth of it", 13
         )
     path.unlink()
+
+
+def page_tables(bench):
+    """One sparse shard of 1 GB, listed 4,000 times. Each sample needs a page table of its own."""
+    path = bench.new_folder() / "sparse.tar"
+    with open(path, "wb") as file:
+        for number in range(500):
+            for field, size in [("cls", 512), ("pad", 2 << 20)]:
+                info = tarfile.TarInfo(f"{number:03}.{field}")
+                info.size = size
+                file.write(info.tobuf())
+                file.seek(size, os.SEEK_CUR)
+        file.write(bytes(1024))
+    peak = bench.run(OURS, PRELUDE + TERABYTES, path)
+    yield bounded("A shuffled epoch over 4 TB, peak page tables", peak, "MB", 256)
 
 
 def many_keys(bench):

@@ -40,7 +40,7 @@ class Trials:
 
     def load(self, options):
         """Construct the reader and touch every shard. Returns the seconds and private bytes."""
-        if self.kind.__name__.endswith(("Ours", "OldWids")):
+        if self.kind.__name__.endswith(("Ours", "Release", "OldWids")):
             import wids
 
             wids.ShardListDataset  # noqa: B018 (imports are not timed)
@@ -73,6 +73,17 @@ class Trials:
 
     def batches(self, seed, count):
         return self._rate(self.reader.batch, self._batches(seed, count), count)
+
+    def columns(self, seed, count):
+        return self._rate(self.reader.columns, self._batches(seed, count), count)
+
+    def large_columns(self, seed, count):
+        return self._rate(self.reader.columns, self._batches(seed, count, 4 * BATCH), count)
+
+    def first_touch(self, seed, count, trial):
+        """Another trial with empty page tables, as for every read of a real epoch."""
+        self.unmap_pages()
+        return getattr(self, trial)(seed, count)
 
     def labels(self, seed, count):
         return self._rate(self.reader.labels, self._batches(seed, count), count)
@@ -140,7 +151,7 @@ class Trials:
     def unmap_pages(self):
         """The kernel keeps pages that some process has mapped."""
         for line in Path("/proc/self/maps").read_text().splitlines():
-            if line.endswith(".tar"):
+            if line.endswith((".tar", ".bag")):
                 start, end = (int(address, 16) for address in line.split()[0].split("-"))
                 size = ctypes.c_size_t(end - start)
                 ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)
@@ -148,9 +159,9 @@ class Trials:
     def _indices(self, seed, count):
         return random.Random(seed).choices(range(self.length), k=count)
 
-    def _batches(self, seed, count):
+    def _batches(self, seed, count, size=BATCH):
         indices = self._indices(seed, count)
-        return [indices[start : start + BATCH] for start in range(0, count, BATCH)]
+        return [indices[start : start + size] for start in range(0, count, size)]
 
     def _rate(self, read, arguments, count):
         start = time.perf_counter()
