@@ -1,5 +1,6 @@
 """What is particular to GCS, Azure, S3, sftp and ftp. test_contract.py has what they share."""
 
+import multiprocessing
 import os
 
 import pytest
@@ -8,6 +9,7 @@ from servers import FaultyServer
 from store_servers import Azure, Gcs
 
 from wids import DownloadError, ShardListDataset, create_descriptor
+from wids.remote.retry import Retry
 
 
 def test_gcs_over_tls_opens_no_grpc_channel_and_survives_a_fork(served, authority):
@@ -73,6 +75,28 @@ def test_an_expired_s3_token_names_the_credentials(s3, served):
         ds[1]
     with pytest.raises(DownloadError, match=r"400.*credentials"):
         open_dataset("other.json")
+
+
+def test_a_worker_that_finds_no_credentials_at_first_looks_again(s3, served, monkeypatch):
+    url = f"s3://{served.name}/d.json"
+    ds = ShardListDataset(url, storage_options={"endpoint_url": s3.url}, remote="range")
+    for variable in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+        monkeypatch.setenv(variable, os.devnull)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    with pytest.raises(DownloadError, match=r"NoCredentials.*storage_options"):
+        ShardListDataset(
+            url, storage_options={"endpoint_url": f"{s3.url}/"}, cache_dir=served / "c"
+        )
+
+    def restore_after_five_pauses(retry, seconds):
+        if ds.get_stats().retries >= 5:
+            monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testkey")
+
+    monkeypatch.setattr(Retry, "sleep", restore_after_five_pauses)
+    worker = multiprocessing.get_context("fork").Process(target=ds.__getitem__, args=[7])
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 0
 
 
 def test_an_index_on_s3_takes_one_request(s3, served):

@@ -184,6 +184,13 @@ def test_no_back_end_waits_for_ever(scheme, monkeypatch):
                 ShardListDataset(f"{scheme}://{place}/{name}", storage_options=options)
 
 
+def test_a_long_wait_for_a_reply_is_logged_without_the_password(server, monkeypatch, caplog):
+    monkeypatch.setattr(waiting, "FIRST_NOTICE_SECONDS", 0.1)
+    server.latency = 0.4
+    ShardListDataset(server.url.replace("://", "://me:SECRET@") + "/d.json")
+    assert caplog.messages[0].startswith(f"Waiting for a reply from {server.url} (")
+
+
 @needs_shell
 class TestPipe:
     @pytest.mark.parametrize("ending", ["sleep 600", "while sleep .05; do printf x; done"])

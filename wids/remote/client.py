@@ -141,4 +141,4 @@ def _host_name(url: str) -> str:
         url = urls.named_by_command(url) or urls.redact(url).partition(" ")[0]
     if urls.scheme(url) == "hf":
         return "the Hugging Face Hub"
-    return urls.redact(urls.host(url)) if "://" in url else url
+    return urls.host(urls.redact(url)) if "://" in url else url

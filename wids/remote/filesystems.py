@@ -3,8 +3,8 @@
 import asyncio
 import os
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import fsspec
@@ -119,27 +119,14 @@ class StoreOrigin(FsspecOrigin):
             self.back_end = GCSFileSystem
         self._key = repr((self.back_end, self.settings))
 
-    async def file_system(self) -> Any:
-        """This process's file system for these settings."""
-        if self._key not in _stores():
-            # Looking for credentials blocks, and some back ends wait for the loop meanwhile.
-            settings = self.settings | {"loop": asyncio.get_running_loop()}
-            making = loop.in_thread(lambda: self.back_end(**settings))
-            _stores()[self._key] = asyncio.ensure_future(making)
-        made = _stores()[self._key]
-        try:
-            return made.result() if made.done() else await asyncio.shield(made)
-        except Exception:
-            _stores().pop(self._key, None)
-            raise
-
     async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        file_system = await self.file_system()
-        file_system.invalidate_cache()
-        return await getattr(file_system, f"_{method}")(*arguments, **options)
+        async with self._file_system() as file_system:
+            file_system.invalidate_cache()
+            return await getattr(file_system, f"_{method}")(*arguments, **options)
 
     async def fetch(self, start: int, end: int) -> bytes:
-        data: bytes = await (await self.file_system())._cat_file(self.path, start=start, end=end)
+        async with self._file_system() as file_system:
+            data: bytes = await file_system._cat_file(self.path, start=start, end=end)
         return data
 
     def write(self, data: bytes) -> None:
@@ -161,3 +148,21 @@ class StoreOrigin(FsspecOrigin):
         while offset < size:
             yield self.run(self.read_range(offset, min(offset + step, size)))[0]
             offset, step = offset + step, min(4 * step, _LARGEST_CHUNK_BYTES)
+
+    @asynccontextmanager
+    async def _file_system(self) -> AsyncIterator[Any]:
+        """This process's file system for these settings."""
+        if self._key not in _stores():
+            # Looking for credentials blocks, and some back ends wait for the loop meanwhile.
+            settings = self.settings | {"loop": asyncio.get_running_loop()}
+            making = loop.in_thread(lambda: self.back_end(**settings))
+            _stores()[self._key] = asyncio.ensure_future(making)
+        made = _stores()[self._key]
+        try:
+            yield made.result() if made.done() else await asyncio.shield(made)
+        except Exception as error:
+            # A file system that found no credentials never looks again, so make another.
+            is_useless = made.exception() or libraries.lacks_credentials(error)
+            if is_useless and _stores().get(self._key) is made:
+                del _stores()[self._key]
+            raise

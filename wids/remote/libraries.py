@@ -1,6 +1,7 @@
 """Calling a service's own client library: with a time limit, and with its errors made ours."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -16,8 +17,9 @@ _BYTES_PER_TIMEOUT = 4 << 20
 """A library shows no progress, so a call gets one timeout more for each so many bytes."""
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
 _EXTRAS |= dict.fromkeys(urls.AZURE_SCHEMES, "azure") | {"sftp": "sftp", "ssh": "sftp"}
-_WORDS_FOR_CREDENTIALS = ("Credential", "Authentication", "BadHostKey", "RefreshError", "Token")
-"""In the names of the libraries' exceptions, which cannot be imported without the libraries."""
+# Parts of the names of the libraries' exceptions, which cannot be imported without the libraries.
+_NO_CREDENTIALS = re.compile("Credential|RefreshError|TokenRetrieval")
+_BAD_LOGIN = re.compile("Authentication|BadHostKey|Token")
 
 
 @contextmanager
@@ -55,6 +57,10 @@ def faults(origin: Origin) -> Iterator[None]:
         raise _translate(origin, error) from None
 
 
+def lacks_credentials(error: Exception) -> bool:
+    return bool(_NO_CREDENTIALS.search(type(error).__name__))
+
+
 def _translate(origin: Origin, error: Exception) -> DownloadError:
     if status := _status_of(error):
         ours = origin.status_error(status, str(error).partition("\n")[0])
@@ -62,8 +68,11 @@ def _translate(origin: Origin, error: Exception) -> DownloadError:
         if isinstance(ours, PassingError) and headers:
             ours.wait_seconds = http_headers.seconds_to_wait(status, headers)
         return ours
-    if any(word in type(error).__name__ for word in _WORDS_FOR_CREDENTIALS):
-        return RefusedError(f"{origin.describe(error)} {origin.refusal_hint}")
+    if lacks_credentials(error) or _BAD_LOGIN.search(type(error).__name__):
+        # Credentials come from a service too, which each new worker asks, and which can be down.
+        is_outage = lacks_credentials(error) and origin.host.has_answered()
+        kind = PassingError if is_outage else RefusedError
+        return kind(f"{origin.describe(error)} {origin.refusal_hint}")
     if type(error).__name__ == "OfflineModeIsEnabled":
         return RefusedError(origin.describe(error))
     if isinstance(error, ValueError | TypeError | NotImplementedError):
