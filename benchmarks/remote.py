@@ -2,11 +2,12 @@
 
 import json
 import os
+from statistics import median
 
 import wids
-from benchmarks import workloads
+from benchmarks import range_server, workloads
 from benchmarks.harness import bounded, compared, race
-from benchmarks.readers import OLD, OURS, entries_of
+from benchmarks.readers import OLD, OURS, RELEASE, entries_of
 from tests.servers import FaultyServer
 
 SPEED = {"latency": 0.03, "bytes_per_second": 100e6}
@@ -25,13 +26,15 @@ BATCH = """
 import json, random, sys, time, wids
 ds = wids.ShardListDataset(sys.argv[1], remote="range", transformations=None)
 ds.having("cls")  # fetches the indexes
-def rate(read, seed):
+def rates(read, seed):
     indices = random.Random(seed).sample(range(len(ds)), 256)
-    start = time.perf_counter()
+    start, start_cpu = time.perf_counter(), time.process_time()
     read(indices)
-    return 256 / (time.perf_counter() - start)
-together = sorted(rate(ds.__getitems__, seed) for seed in range(5))[2]
-print(json.dumps([together, rate(lambda indices: [ds[i] for i in indices], 9)]))
+    return 256 / (time.perf_counter() - start), 256 / (time.process_time() - start_cpu)
+if sys.argv[2:]:
+    print(rates(lambda indices: [ds[i] for i in indices], 0)[0])
+else:
+    print(json.dumps([rates(ds.__getitems__, seed) for seed in range(8)]))
 """
 
 
@@ -66,10 +69,21 @@ def batches(bench):
         for entry in entries_of(bench.workload(workload)):
             os.link(entry["url"], folder / os.path.basename(entry["url"]))
         wids.create_descriptor(folder, folder / "d.json")
-        with _serve(folder) as server:
-            rates = bench.run(OURS, BATCH, f"{server.url}/d.json")
-        rates = dict(zip([OURS, "one at a time"], rates, strict=True))
-        yield compared(f"{workload.capitalize()}, batches by range", rates, "one at a time", 20)
+        timings = {OURS: [], RELEASE: []}
+        with range_server.serving(folder, **SPEED) as root:
+            url = f"{root}/d.json"
+            # They take turns, so that a slow spell of the machine hits both.
+            for name in [*timings] * 3:
+                timings[name] += bench.run(name, BATCH, url)
+            singly = bench.run(OURS, BATCH, url, "one at a time")
+        per_second, per_cpu_second = (
+            {name: median(rates[clock] for rates in timings[name]) for name in timings}
+            for clock in (0, 1)
+        )
+        measure = f"{workload.capitalize()}, batches by range"
+        yield compared(measure, per_second | {"one at a time": singly}, "one at a time", 20)
+        yield compared(measure, per_second, RELEASE, 2)
+        yield compared(measure, per_cpu_second, RELEASE, 2, "samples/CPU-s")
 
 
 def cached(bench):
