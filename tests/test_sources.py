@@ -1,6 +1,7 @@
 """What every `Source` must do: give the bytes that the index describes, or an error."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -107,7 +108,8 @@ def test_other_data_under_the_same_header(opened, way):
     if opened.hashes_data or isinstance(opened.shard.source, PositionalSource):
         assert_refused(way, opened, [3])
     else:
-        assert way(opened, [3]) == [b"n" * 13]
+        with suppress(StaleError):  # a slow copy ends with a look at the file
+            assert way(opened, [3]) == [b"n" * 13]
 
 
 @ways

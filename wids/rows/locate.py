@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wids import arena
+from wids.errors import ShardError
 from wids.fields import Choices
 from wids.index.grouping import Ints
 from wids.rows.batch_members import COUNTING, KEEP_BYTES, BatchMembers, Words
@@ -19,6 +20,7 @@ from wids.rows.plans import Plan
 from wids.rows.shard import Addresses, Shard
 from wids.sources.proof import NAME_BYTES
 from wids.sources.source import SpanTable
+from wids.tar.members import join_names
 from wids.tar.names import NameCodec
 
 _MAX_REMEMBERED_MEMBERS = 1 << 16
@@ -36,19 +38,29 @@ class Located(NamedTuple):
     """Each sample's plan, if there are several."""
     members: BatchMembers
     table: SpanTable
-    key_words: Words | None
-    """None if a key is too long for them."""
+    key_words: Words
+    """The beginning of each key."""
+    long_keys: tuple[Ints, Ints] | None
+    """Each key's start and end in its index, if some key is too long for `key_words`."""
     is_regular: bool
     """If so, all the sources are of one class."""
 
     def keys(self, codec: NameCodec) -> list[str]:
-        if self.key_words is not None and codec.encoding == "utf-8":
+        size = 8 * len(self.key_words)
+        if self.long_keys is None:
             text = self.key_words.T.tobytes()
-            if text.isascii():
+            if codec.encoding == "utf-8" and text.isascii():
                 letters = np.frombuffer(text, np.uint8).astype(np.uint32)
-                keys: list[str] = letters.view(f"U{8 * len(self.key_words)}").tolist()
+                keys: list[str] = letters.view(f"U{size}").tolist()
                 return keys
-        return list(map(Shard.key, self.shards, self.indices.tolist()))
+            raw = np.frombuffer(text, f"S{size}").tolist()
+        else:
+            bounds = zip(self.shards, *(each.tolist() for each in self.long_keys), strict=True)
+            raw = [shard.index.buffer[start:end] for shard, start, end in bounds]
+        try:
+            return codec.decode_all(join_names(raw), "")
+        except ShardError:  # find the shard to name
+            return list(map(Shard.key, self.shards, self.indices.tolist()))
 
 
 def locate(shards: Sequence[Shard], indices: Ints, fields: Choices | None) -> Located:
@@ -105,7 +117,7 @@ def _locate_regular(
     table = SpanTable(
         members.owners, starts, ends, offsets, members.names(keys, name_endings), hashes
     )
-    return Located(shards, indices, rows, [plan], None, members, table, keys, True)
+    return Located(shards, indices, rows, [plan], None, members, table, keys, None, True)
 
 
 def _locate_any(
@@ -146,8 +158,13 @@ def _locate_any(
     keys = read(records + 2 * widths, width) & KEEP_BYTES[:width].take(key_bytes, axis=1)
     names = members.names(keys, members.name_endings(key_bytes.take(owners), width))
     table = SpanTable(owners, starts, ends, at.source.take(owners), names, hashes)
-    whole_keys = keys if longest_key < NAME_BYTES else None
-    return Located(shards, indices, rows, plans, plan_numbers, members, table, whole_keys, False)
+    long_keys = None
+    if longest_key >= NAME_BYTES:
+        keys_at = 8 * (records + 2 * widths - at.start.clip(0))
+        long_keys = keys_at, keys_at + (row_words[1] >> 32)
+    return Located(
+        shards, indices, rows, plans, plan_numbers, members, table, keys, long_keys, False
+    )
 
 
 def _plans(

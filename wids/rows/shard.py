@@ -16,7 +16,13 @@ from wids.ref import ShardRef
 from wids.rows.plans import MAX_REMEMBERED, Plan, Planner
 from wids.rows.rows import Converters
 from wids.sources.mapped import MappedSource
-from wids.sources.proof import NAME_BYTES, SMALL_SIZE_DIGITS, header_reader, size_digits
+from wids.sources.proof import (
+    NAME_BYTES,
+    SMALL_SIZE_DIGITS,
+    header_reader,
+    long_name_fits,
+    size_digits,
+)
 from wids.sources.source import Source, Span
 from wids.tar.entry import expand_sparse
 from wids.tar.header import BLOCK, MalformedError
@@ -151,7 +157,10 @@ class Shard:
                 name, digits = read_header(view, start - BLOCK)
                 size = end - start
                 wanted = SMALL_SIZE_DIGITS[size] if size < 4096 else size_digits(size)
-                if digits != wanted or name != key + ending:
+                if digits != wanted or not (
+                    name == key + ending
+                    or long_name_fits(memory, start + offset, key + ending[:-1])
+                ):
                     break
             elif xxh3_64_intdigest(view[start - BLOCK : end]) != hashes[member + place]:
                 break

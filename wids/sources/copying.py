@@ -1,11 +1,13 @@
-"""Copying many spans of an arena into `bytes` objects."""
+"""Copying and hashing many spans of one buffer."""
 
-from functools import cache
-from typing import Any
+import mmap
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
-from wids.arena import Arena
 from wids.index.grouping import Ints
 
 _MIN_SPANS = 128
@@ -14,19 +16,37 @@ _PART_BITS = 30
 _INLINE_BYTES = 12
 
 
-def copy_spans(arena: Arena, starts: Ints, sizes: Ints) -> list[bytes]:
-    """For many small spans, Arrow makes the objects in half the time that slicing takes.
+class Memory(NamedTuple):
+    """Members with their headers. Each starts at a multiple of 512 bytes, as in its tar."""
 
-    Each span must start at a multiple of 16 bytes, as every member does.
-    """
+    buffer: mmap.mmap | bytes
+    words: NDArray[np.uint64]
+    """The same bytes."""
+    end: int
+    """No member lies beyond this, and a block of the buffer is left after it."""
+
+
+def copy_spans(memory: Memory, starts: Ints, sizes: Ints) -> list[bytes]:
+    if _are_many_and_small(sizes):
+        return _copy_with_arrow(memory, starts, sizes)
+    buffer, bounds = memory.buffer, zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+    return [buffer[start:end] for start, end in bounds]
+
+
+def hash_spans(memory: Memory, starts: Ints, sizes: Ints) -> NDArray[np.uint64]:
+    if not _are_many_and_small(sizes):
+        memory = memory._replace(buffer=memoryview(memory.buffer))  # type: ignore[arg-type]
+    hashes = map(xxh3_64_intdigest, copy_spans(memory, starts, sizes))
+    return np.fromiter(hashes, np.uint64, len(sizes))
+
+
+def _are_many_and_small(sizes: Ints) -> bool:
+    """For those, Arrow makes the `bytes` objects in half the time that slicing takes."""
     most = min(_MAX_MEAN_BYTES * len(sizes), 1 << _PART_BITS)
-    if len(sizes) >= _MIN_SPANS and np.add.reduce(sizes) <= most:
-        return _copy_with_arrow(arena, starts, sizes)
-    memory, bounds = arena.memory, zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
-    return [memory[start:end] for start, end in bounds]
+    return len(sizes) >= _MIN_SPANS and np.add.reduce(sizes) <= most
 
 
-def _copy_with_arrow(arena: Arena, starts: Ints, sizes: Ints) -> list[bytes]:
+def _copy_with_arrow(memory: Memory, starts: Ints, sizes: Ints) -> list[bytes]:
     """Describe the spans as a `binary_view` array, and ask for its values.
 
     A view has 16 bytes: the size, then either up to 12 bytes of data, or four bytes of it with a
@@ -36,21 +56,22 @@ def _copy_with_arrow(arena: Arena, starts: Ints, sizes: Ints) -> list[bytes]:
     import pyarrow
 
     # Taken four bytes in, each span's first bytes land behind its view's size.
-    room = np.empty(4 * len(sizes) + 4, np.int32)
-    arena.words.view("V16").take(starts >> 4, out=room[1:-3].view("V16"), mode="clip")
-    room[:-4:4] = sizes
+    views = np.empty(4 * len(sizes) + 4, np.int32)
+    memory.words.view("V16").take(starts >> 4, out=views[1:-3].view("V16"), mode="clip")
+    views[:-4:4] = sizes
+    # An offset has 32 bits, so a buffer begins at each GiB.
     places = (starts & (1 << _PART_BITS) - 1) << 32 | starts >> _PART_BITS
-    np.putmask(room.view(np.int64)[1:-2:2], sizes > _INLINE_BYTES, places)
-    buffers = [None, pyarrow.py_buffer(room), *_parts(arena)[: (arena.end >> _PART_BITS) + 1]]
+    np.putmask(views.view(np.int64)[1:-2:2], sizes > _INLINE_BYTES, places)
+    make_parts = _parts if isinstance(memory.buffer, mmap.mmap) else _parts.__wrapped__
+    buffers = [None, pyarrow.py_buffer(views), *make_parts(memory.buffer, memory.end >> _PART_BITS)]
     array = pyarrow.Array.from_buffers(pyarrow.binary_view(), len(sizes), buffers, 0)
     values: list[bytes] = array.to_pylist()
     return values
 
 
-@cache
-def _parts(arena: Arena) -> list[Any]:
-    """A view's offset has 32 bits, so a buffer begins at each GiB."""
+@lru_cache(1)
+def _parts(buffer: mmap.mmap | bytes, last: int) -> list[Any]:
     import pyarrow
 
-    whole = pyarrow.py_buffer(arena.memory)
-    return [whole.slice(start) for start in range(0, len(whole), 1 << _PART_BITS)]
+    whole = pyarrow.py_buffer(buffer)
+    return [whole.slice(number << _PART_BITS) for number in range(last + 1)]

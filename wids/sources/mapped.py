@@ -2,20 +2,16 @@
 
 import mmap
 from collections.abc import Sequence
-from operator import attrgetter
 from time import monotonic
-
-import numpy as np
 
 from wids import arena
 from wids.cache.shard_file import ShardFile
-from wids.index.grouping import Ints
-from wids.index.stored import ShardIndex, member_checks
+from wids.index.stored import ShardIndex
 from wids.ref import ShardRef
 from wids.sources import paging
-from wids.sources.copying import copy_spans
-from wids.sources.proof import FileSource, unfitting_headers
-from wids.sources.source import Span, SpanTable
+from wids.sources.copying import Memory
+from wids.sources.proof import FileSource, copy_and_prove
+from wids.sources.source import Span, SpanTable, pieces
 
 _SMALL_MEMBER_BYTES = 64 << 10
 _LONG_COPY_SECONDS = 0.001
@@ -52,19 +48,10 @@ class MappedSource(FileSource):
     def gather(sources: Sequence["MappedSource"], table: SpanTable) -> list[bytes]:
         MappedSource.advise(sources, table)
         began = monotonic()
-        starts, sizes = table.starts + table.offsets, table.ends - table.starts
-        values = copy_spans(arena.SHARDS, starts, sizes)
-        if table.hashes is not None and any(map(attrgetter("checks_all"), sources)):
-            spans = np.stack([starts, starts + sizes], axis=1)
-            hashes = np.array(member_checks(arena.SHARDS.memory, spans, True), np.uint64)
-            doubted: Ints | None = np.flatnonzero(hashes != table.hashes)
-        else:
-            doubted = unfitting_headers(arena.SHARDS.words, starts >> 3, sizes, table.names)
-        if doubted is not None and len(doubted):
-            _settle_doubts(sources, table, doubted)
-        if monotonic() > began + _LONG_COPY_SECONDS:
-            for source in set(sources):
-                source.prove_unchanged()
+        memory = Memory(arena.SHARDS.memory, arena.SHARDS.words, arena.SHARDS.end)
+        values, unproven = copy_and_prove(sources, table, memory, table.starts + table.offsets)
+        for source in set(sources) if monotonic() > began + _LONG_COPY_SECONDS else unproven:
+            source.prove_unchanged()
         return values
 
     @staticmethod
@@ -74,18 +61,9 @@ class MappedSource(FileSource):
                 source._prefetch(spans)
 
     def _prefetch(self, spans: Sequence[Span]) -> None:
-        for start, size in paging.stretches_to_prefetch(spans):
+        for start, size in paging.as_advice(piece[:2] for piece in pieces(spans, mmap.PAGESIZE)):
             before = start % mmap.PAGESIZE
             self._madvise(mmap.MADV_WILLNEED, start - before, size + before)
 
     def _madvise(self, advice: int, start: int, size: int) -> None:
         arena.SHARDS.memory.madvise(advice, self.offset + start, size)
-
-
-def _settle_doubts(sources: Sequence[MappedSource], table: SpanTable, rows: Ints) -> None:
-    """Give the members that the bulk check did not pass their slower proof."""
-    is_published = np.array([source.is_published for source in sources]).take(table.owners[rows])
-    for source, (_, spans) in table.take(rows[is_published]).by_source(sources).items():
-        source.prove(spans, source.view)
-    for source in {sources[owner] for owner in table.owners[rows[~is_published]].tolist()}:
-        source.prove_unchanged()

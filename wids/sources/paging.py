@@ -5,16 +5,13 @@ call for each sample, which is more than a whole read from the page cache.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from time import monotonic
-
-from wids.sources.source import Span, pieces
 
 _COOLING_SAMPLES = 512
 """Prefetching hides the faults that show a cold cache, so it goes on for a while after the last."""
 _ADVICE_BYTES = 128 << 10
 """Linux reads no more than the device's read-ahead for one piece of advice."""
-_PAGE_BYTES = 4096
 _LOOK_SECONDS = 0.001
 
 if sys.platform == "win32":
@@ -52,8 +49,8 @@ class _Disk:
 disk = _Disk()
 
 
-def stretches_to_prefetch(spans: Sequence[Span]) -> Iterator[tuple[int, int]]:
-    """The start and the size of each piece of advice that these spans need."""
-    for start, end, _ in pieces(spans, _PAGE_BYTES):
+def as_advice(stretches: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """The start and the size of each piece of advice that these starts and ends need."""
+    for start, end in stretches:
         for at in range(start, end, _ADVICE_BYTES):
             yield at, min(_ADVICE_BYTES, end - at)

@@ -4,22 +4,32 @@ import os
 import sys
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import BinaryIO
+
+import numpy as np
 
 from wids import mounts
 from wids.cache.shard_file import ShardFile
 from wids.errors import ShardError
 from wids.files import open_regular
+from wids.index.grouping import Ints
 from wids.index.stored import ShardIndex
 from wids.ref import ShardRef
 from wids.sources import paging
-from wids.sources.proof import FileSource
+from wids.sources.copying import Memory
+from wids.sources.proof import FileSource, copy_and_prove
 from wids.sources.source import Span, SpanTable, StaleError, pieces
+from wids.tar.header import BLOCK
 from wids.tar.offsets import OffsetReader
 
+Stretches = list[tuple[int, int]]
+"""The start and end of some parts of a file."""
+
 _GAP_BYTES = 4096
+_LARGE_BYTES = 16 << 10
+_FILE_BITS = 45
 _MAX_DESCRIPTORS = 256
 
 
@@ -61,58 +71,60 @@ class PositionalSource(FileSource):
         return self._handle()
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
-        try:
-            handle = self._open()
-            values, proven = self._read(handle, spans)
-        except OSError as error:
-            cause = ShardError(f"{self.ref.label} cannot be read: {error.strerror or error}.")
-            raise StaleError({self: cause}) from error
-        if self.file.has_changed(handle.descriptor):
-            raise self.changed()
-        if not proven and mounts.is_network(self.file.device):
-            self.prove_unchanged()
-        return values
-
-    @staticmethod
-    def gather(sources: Sequence["PositionalSource"], table: SpanTable) -> list[bytes]:
-        values = [b""] * len(table.starts)
-        groups = list(table.by_source(sources).items())
-        is_cold = paging.disk.is_cold(len(sources))
-        # No more at once than stay open, or prefetching would open each file a second time.
-        step = max(1, _most_descriptors())
-        for some in (groups[start : start + step] for start in range(0, len(groups), step)):
-            for source, (_, spans) in some:
-                source._prefetch(spans, is_cold)
-            for source, (rows, spans) in some:
-                for row, value in zip(rows, source.read(spans), strict=True):
-                    values[row] = value
-        return values
-
-    @staticmethod
-    def advise(sources: Sequence["PositionalSource"], table: SpanTable) -> None:
-        is_cold = paging.disk.is_cold(len(sources))
-        for source, (_, spans) in table.by_source(sources).items():
-            source._prefetch(spans, is_cold)
-
-    def _read(self, handle: _Handle, spans: Sequence[Span]) -> tuple[list[bytes], bool]:
         values, proven = [b""] * len(spans), True
-        for first, last, places in pieces(spans, _GAP_BYTES):
-            piece = handle.read(first, last - first)
-            if len(piece) < last - first:
-                raise self.changed()
+        stretches = list(pieces(spans, _GAP_BYTES))
+        read = self._read_pieces([stretch[:2] for stretch in stretches])
+        for (first, _, places), piece in zip(stretches, read, strict=True):
             inside = [spans[place] for place in places]
             proven &= self.prove(inside, piece, first)
             for place, span in zip(places, inside, strict=True):
                 values[place] = piece[span[0] - first : span[1] - first]
-        return values, proven
+        if not proven:
+            self._prove_unchanged_on_server()
+        return values
 
-    def _prefetch(self, spans: Sequence[Span], is_cold: bool) -> None:
-        # Reads from a server do not always count as disk activity.
-        if hasattr(os, "posix_fadvise") and (is_cold or mounts.is_network(self.file.device)):
-            with suppress(OSError, StaleError):  # the read will meet it again
-                handle = self._open()
-                for start, size in paging.stretches_to_prefetch(spans):
-                    os.posix_fadvise(handle.descriptor, start, size, os.POSIX_FADV_WILLNEED)
+    @staticmethod
+    def gather(sources: Sequence["PositionalSource"], table: SpanTable) -> list[bytes]:
+        """Read the members and their headers into one buffer, and treat that as a map."""
+        if np.add.reduce(table.ends - table.starts) > _LARGE_BYTES * len(table.starts):
+            return _gather_large(sources, table)
+        by_source, starts = _plan_reads(sources, table)
+        read = [bytes(BLOCK)]
+        for source, stretches in _prefetching(by_source, len(sources)):
+            read += source._read_pieces(stretches)
+        buffer = b"".join([*read, bytes(BLOCK)])
+        memory = Memory(buffer, np.frombuffer(buffer, "<u8"), len(buffer) - BLOCK)
+        values, unproven = copy_and_prove(sources, table, memory, starts + BLOCK)
+        for source in by_source.keys() & unproven:
+            source._prove_unchanged_on_server()
+        return values
+
+    @staticmethod
+    def advise(sources: Sequence["PositionalSource"], table: SpanTable) -> None:
+        for _ in _prefetching(_plan_reads(sources, table)[0], len(sources)):
+            pass
+
+    def _read_pieces(self, stretches: Stretches) -> list[bytes]:
+        try:
+            handle = self._open()
+            read = [handle.read(first, last - first) for first, last in stretches]
+        except OSError as error:
+            cause = ShardError(f"{self.ref.label} cannot be read: {error.strerror or error}.")
+            raise StaleError({self: cause}) from error
+        is_short = sum(map(len, read)) < sum([last - first for first, last in stretches])
+        if is_short or self.file.has_changed(handle.descriptor):
+            raise self.changed()
+        return read
+
+    def _prove_unchanged_on_server(self) -> None:
+        if mounts.is_network(self.file.device):
+            self.prove_unchanged()
+
+    def _prefetch(self, stretches: Stretches) -> None:
+        with suppress(OSError):  # the read will meet it again
+            handle = self._open()
+            for start, size in paging.as_advice(stretches):
+                os.posix_fadvise(handle.descriptor, start, size, os.POSIX_FADV_WILLNEED)
 
     def _open(self) -> _Handle:
         return self._handle() or self._keep(open_regular(self.file.path or ""))
@@ -127,3 +139,52 @@ class PositionalSource(FileSource):
                 if oldest := _holders.popleft()():
                     oldest._kept = None
         return handle
+
+
+def _plan_reads(
+    sources: Sequence[PositionalSource], table: SpanTable
+) -> tuple[dict[PositionalSource, Stretches], Ints]:
+    """`pieces` in NumPy, in whole blocks. Also gives each member's start in the joined pieces."""
+    numbers = {source: number for number, source in enumerate(dict.fromkeys(sources))}
+    # One axis for all the files, on which they lie far apart.
+    shift = np.array([numbers[source] for source in sources]).take(table.owners) << _FILE_BITS
+    order = (table.starts + shift).argsort()
+    firsts = (np.maximum(table.starts - BLOCK, 0) + shift)[order]
+    lasts = np.maximum.accumulate((table.ends + BLOCK - 1 & -BLOCK)[order] + shift[order])
+    is_new = np.append(True, firsts[1:] - lasts[:-1] > _GAP_BYTES)
+    firsts, lasts = firsts[is_new], lasts[np.append(is_new[1:], True)]
+    sizes = lasts - firsts
+    starts = table.starts + shift
+    starts[order] += (sizes.cumsum() - sizes - firsts)[is_new.cumsum() - 1]
+
+    by_source: dict[PositionalSource, Stretches] = {source: [] for source in numbers}
+    lists, offsets = list(by_source.values()), firsts & (1 << _FILE_BITS) - 1
+    columns = (firsts >> _FILE_BITS).tolist(), offsets.tolist(), (offsets + sizes).tolist()
+    for number, first, last in zip(*columns, strict=True):
+        lists[number].append((first, last))
+    return by_source, starts
+
+
+def _gather_large(sources: Sequence[PositionalSource], table: SpanTable) -> list[bytes]:
+    """Shard by shard, which spares the copy into one buffer."""
+    values, groups = [b""] * len(table.starts), table.by_source(sources)
+    for source, _ in _prefetching(_plan_reads(sources, table)[0], len(sources)):
+        rows, spans = groups.get(source, ([], []))
+        for row, value in zip(rows, source.read(spans), strict=True):
+            values[row] = value
+    return values
+
+
+def _prefetching(
+    by_source: dict[PositionalSource, Stretches], samples: int
+) -> Iterator[tuple[PositionalSource, Stretches]]:
+    """Yield each source's stretches, once the disk or the server has been asked for many."""
+    is_cold, items = paging.disk.is_cold(samples), list(by_source.items())
+    # No more at once than stay open, or each file would be opened twice.
+    step = max(1, _most_descriptors())
+    for some in (items[start : start + step] for start in range(0, len(items), step)):
+        for source, stretches in some if hasattr(os, "posix_fadvise") else ():
+            # Reads from a server do not always count as disk activity.
+            if is_cold or mounts.is_network(source.file.device):
+                source._prefetch(stretches)
+        yield from some

@@ -6,9 +6,11 @@ names, links and `rename=` leave another name there. Such members are proved by 
 hash, or if the index came from a scan, by the file being unchanged since then.
 """
 
+import mmap
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +22,8 @@ from wids.files import Buffer, Stamp
 from wids.index.grouping import Ints
 from wids.index.stored import ShardIndex, member_check
 from wids.ref import ShardRef
-from wids.sources.source import Span, StaleError
+from wids.sources.copying import Memory, copy_spans, hash_spans
+from wids.sources.source import Span, SpanTable, StaleError
 from wids.tar.header import BLOCK
 
 NAME_BYTES = 96
@@ -48,6 +51,12 @@ def header_reader(name_bytes: int) -> Callable[[Buffer, int], tuple[bytes, bytes
     """Unpacks a header: a name of this length with the NUL after it, and its `size_digits`."""
     width = min(name_bytes + 1, NAME_BYTES)
     return struct.Struct(f"{width}s{_SIZE_AT - width}x7s").unpack_from
+
+
+def long_name_fits(buffer: mmap.mmap | bytes, start: int, name: bytes) -> bool:
+    """Whether the block before a member's header has its name, as pax and GNU tar store it."""
+    block = buffer[max(0, start - 2 * BLOCK) : start - BLOCK]
+    return block.partition(b" path=")[2].startswith(name + b"\n") or block.startswith(name + b"\0")
 
 
 def header_fits(buffer: Buffer, start: int, end: int, name: bytes) -> bool:
@@ -131,3 +140,33 @@ class FileSource:
                 return not self.file.is_same(Stamp.of(file.fileno()))
         except OSError:
             return True
+
+
+def copy_and_prove(
+    sources: Sequence[FileSource], table: SpanTable, memory: Memory, starts: Ints
+) -> tuple[list[bytes], set[FileSource]]:
+    """`FileSource.prove` for a batch, whose members begin at `starts` in `memory`.
+
+    Returns their bytes, and the sources that are left for `prove_unchanged`.
+    """
+    sizes = table.ends - table.starts
+    values = copy_spans(memory, starts, sizes)
+    if table.hashes is not None and any(map(attrgetter("checks_all"), sources)):
+        hashes = hash_spans(memory, starts - BLOCK, sizes + BLOCK)
+        doubted: Ints | None = np.flatnonzero(hashes != table.hashes)
+    else:
+        doubted = unfitting_headers(memory.words, starts >> 3, sizes, table.names)
+    if doubted is None or not len(doubted):
+        return values, set()
+
+    owners = table.owners[doubted]
+    is_published = np.array([source.is_published for source in sources])[owners]
+    part = table.take(rows := doubted[is_published])
+    for owner, span, start in zip(
+        part.owners.tolist(), part.spans(), starts[rows].tolist(), strict=True
+    ):
+        # A sparse member's span begins at its own header, with none before it.
+        first = start - min(span[0], BLOCK)
+        block = memoryview(memory.buffer)[first : start + span[1] - span[0]]
+        sources[owner].prove([span], block, span[0] - (start - first))
+    return values, {sources[owner] for owner in set(owners[~is_published].tolist())}
