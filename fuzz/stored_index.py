@@ -7,16 +7,17 @@ import sys
 from pathlib import Path
 
 import atheris
+import numpy as np
 
 with atheris.instrument_imports(include=["wids"]):
-    from wids.dataset.plans import Planner
-    from wids.dataset.ranges import Pieces
-    from wids.dataset.shard import Shard
-
     from wids.errors import WidsError
     from wids.index import container
     from wids.index.stored import ShardIndex
+    from wids.reading.decode import FieldCodecs
     from wids.ref import ShardRef
+    from wids.rows.locate import locate
+    from wids.rows.plans import Planner
+    from wids.rows.shard import Shard
     from wids.tar.names import NameCodec
 
 FIXTURE = Path(__file__).parent.parent / "tests" / "fixtures" / "v1"
@@ -24,13 +25,18 @@ SOUNDS = [path.read_bytes() for path in sorted(FIXTURE.glob(".wids/*.idx"))]
 
 
 class Bounded:
+    """A source that only checks what it is asked for."""
+
+    offset = -1
+
     def __init__(self, size):
         self.size = size
 
-    def __getitem__(self, span):
-        if not 0 <= span.start <= span.stop <= self.size:
-            raise SystemExit(f"{span} lies outside the shard")  # no handler catches this
-        return b"x"
+    def read(self, spans):
+        for start, end, *_ in spans:
+            if not 0 <= start <= end <= self.size:
+                raise SystemExit(f"{start} to {end} lies outside the shard")  # nothing catches this
+        return [b"x"] * len(spans)
 
 
 def mutated(data):
@@ -51,15 +57,18 @@ def test_one_input(raw):
     try:
         index = ShardIndex(mutated(atheris.FuzzedDataProvider(raw)))
         index.check_foreign()
-        planner = Planner(None, None, NameCodec())
-        shard = Shard(ShardRef("x"), 0, index, planner, Bounded(index.about.shard_bytes), None)
-        Pieces(shard, range(index.count))
-        samples = [shard.read(row) for row in range(index.count)]
+        codec, rows = NameCodec(), range(index.count)
+        source = Bounded(index.about.shard_bytes)
+        shard = Shard(ShardRef("x"), 0, index, source, Planner(codec), None)
+        samples = [shard.read(row, FieldCodecs(None)) for row in rows]
     except WidsError:
         return
-    assert [sample["__key__"] for sample in samples] == planner.codec.decode_all(index.keys, "x")
-    for row, sample in enumerate(samples):
-        assert sum(name.startswith(".") for name in sample) == len(shard.members(row))
+    assert [sample["__key__"] for sample in samples] == shard.all_keys()
+    if samples:
+        located = locate([shard] * len(rows), np.arange(len(rows)), None)
+        assert located.keys(codec) == shard.all_keys()
+        singly = sorted(span[:2] for row in rows for span in shard.spans(row))
+        assert sorted(span[:2] for span in located.table.spans()) == singly
 
 
 if __name__ == "__main__":

@@ -195,3 +195,11 @@ def test_a_file_cannot_name_commands_or_chained_urls(load, value, tmp_path, monk
     with pytest.raises(DescriptorError, match="may not name a command"):
         load(value)[0]
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_nested_datasets_spec_is_not_read_twice(tmp_path):
+    first, second = write_shards(tmp_path, [2, 3])
+    ds = ShardListDataset({"shardlist": [first], "datasets": [{"shardlist": [second]}]})
+    with pytest.raises(DescriptorError, match="read twice"):
+        ShardListDataset(ds.spec)
+    assert len(ShardListDataset(ds.shards)) == 5

@@ -89,7 +89,16 @@ def flatten(spec: dict[str, Any], place: Place, name: str, store: Store) -> list
     """List the shards of a descriptor and of all that it nests, in order."""
     path = urls.path_if_local(place.file) if place.file else None
     trail = (os.path.realpath(path) if path else place.file,) if place.file else ()
-    return list(_Walk(store).parts(spec, place, Part(ShardEntries([], place), (name,), {}), trail))
+    parts = list(_Walk(store).parts(spec, place, Part(ShardEntries([], place), (name,), {}), trail))
+    own = spec.get("shardlist") or ()
+    if spec.get("datasets") and own and isinstance(own[-1], Mapping) and "dataset" in own[-1]:
+        listed = [entry["url"] for part in parts for entry in part.entries]
+        if (nested := listed[len(own) :]) and nested == listed[: len(own)][-len(nested) :]:
+            raise DescriptorError(
+                f'{place.label} lists the shards of its "datasets" in its "shardlist" too, as '
+                "`ds.spec` does, so each would be read twice. Remove one of the two keys."
+            )
+    return parts
 
 
 class _Walk:
