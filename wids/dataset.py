@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeVar
 
 from wids.cache.store import LocalName
 from wids.catalog.catalog import Name, Shards
@@ -28,6 +28,9 @@ from wids.rows.rows import Rows
 from wids.rows.selection import Selection
 from wids.rows.shards import open_rows
 from wids.transforms import Transform
+
+if TYPE_CHECKING:
+    import pyarrow
 
 T_co = TypeVar("T_co", covariant=True)
 Self = TypeVar("Self", bound="ShardListDataset[Any]")
@@ -203,6 +206,16 @@ class ShardListDataset(Dataset[T_co]):
         if wanted[0] == ("__key__",):
             return self.sample_rows.keys(positions)
         return self._current_reader().column(wanted[0], positions)
+
+    def table(self, columns: FieldNames) -> "pyarrow.Table":
+        """Columns such as "__key__ cls json:score jpg@width", with row `i` for sample `i`.
+
+        The first call reads what they need of each shard. Later ones, in any process, map the
+        result from the cache. Transforms and `on_error` do not apply. See docs/tables.md.
+        """
+        from wids.tables.table import table_of
+
+        return table_of(self.sample_rows, columns)
 
     def having(self, fields: FieldNames) -> list[int]:
         """The indices of samples with all these fields, as in "jpg;png cls". Reads no sample."""

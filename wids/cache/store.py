@@ -97,17 +97,19 @@ class Store:
         entry = self.cache.shard_entry(ref.url)
         return self._marked(_find_copy(entry, lambda found: self._is_current(ref, found), None))
 
+    def checked_version(self, url: str) -> tuple[int | None, str] | None:
+        """A remote file's size and the `digest` of its tag. Each process asks the origin once."""
+        key = os.getpid(), url
+        if key not in self._checked_versions and (version := self.remote.version(url)):
+            self._checked_versions[key] = version.size, digest(version.tag)
+        return self._checked_versions.get(key)
+
     def _is_current(self, ref: ShardRef, found: Provenance) -> bool:
         if ref.filesize not in (None, found.stored_bytes):
             return False
         if ref.md5sum:
             return found.md5sum == ref.md5sum
-        key = os.getpid(), ref.url
-        if key not in self._checked_versions:
-            if (version := self.remote.version(ref.url)) is None:
-                return True
-            self._checked_versions[key] = version.size, digest(version.tag)
-        size, tag = self._checked_versions[key]
+        size, tag = self.checked_version(ref.url) or found[:2]
         return tag == found.version and size in (None, found.stored_bytes)
 
     def _open_local(self, path: str, ref: ShardRef, bad: ShardFile | None) -> ShardFile:

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from wids.codecs import depth
 
-_JPEG_START = b"\xff\xd8\xff"
+JPEG_START = b"\xff\xd8\xff"
 _COMMON_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "webp", "ppm", "pgm", "pbm", "pnm"})
 _NOT_STILL_IMAGES = frozenset({"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF", "IPTC"})
 """Pillow knows these, but cannot decode them, or runs another program to do it."""
@@ -79,7 +79,7 @@ class ImageDecoder:
         if self.pages == "all":
             return self._all_pages(data)
         is_pil = self.spec.container == "pil"
-        pixels = self._decode_jpeg(data) if not is_pil and data.startswith(_JPEG_START) else None
+        pixels = self._decode_jpeg(data) if not is_pil and data.startswith(JPEG_START) else None
         if pixels is None:
             image = open_image(data)
             if image.format == "JPEG":  # it has one page, of 8 bits
@@ -201,12 +201,13 @@ class ImageDecoder:
         return pixels[..., 0] if mode == "L" else pixels
 
 
-def open_image(data: bytes, page: int = 0) -> Image.Image:
+def open_image(data: bytes | memoryview, page: int = 0) -> Image.Image:
     """Read the header, and leave the pixels for `load`."""
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
     except UnidentifiedImageError:
-        raise ValueError(f"it is no image that Pillow reads: it begins {data[:24]!r}") from None
+        start = bytes(data[:24])
+        raise ValueError(f"it is no image that Pillow reads: it begins {start!r}") from None
     if image.format in _NOT_STILL_IMAGES:
         raise ValueError(f"it holds {image.format} data, not an image")
     if page:

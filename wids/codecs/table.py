@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from wids.codecs import arrays, audio, formats
+from wids.codecs import arrays, audio, formats, measures
 from wids.codecs.image_encoding import encode_image
 from wids.codecs.images import ImageDecoder, is_image_ending
 from wids.fields import normal
@@ -25,6 +25,7 @@ class Codec(NamedTuple):
     """A faster `map(decode, column)`. Like `map`, it must go on after a value that raised."""
     show: Callable[[Any], str] | None = None
     """A decoded value as text, for previews."""
+    measure: measures.Measure | None = None
 
 
 RAW = Codec(None)
@@ -41,7 +42,7 @@ CODECS: dict[str, Codec] = {
     "cls2": _LABEL,
     "json": Codec(formats.decode_json, formats.encode_json, show=formats.show_json),
     "mp": Codec(msgspec.msgpack.decode, formats.encode_msgpack, show=formats.show_json),
-    "npy": Codec(arrays.decode_npy, arrays.encode_npy, show=arrays.show_array),
+    "npy": Codec(arrays.decode_npy, arrays.encode_npy, None, arrays.show_array, measures.ARRAY),
     "pt": _TORCH,
     "pth": _TORCH,
     "safetensors": Codec(arrays.decode_safetensors, arrays.encode_safetensors),
@@ -56,7 +57,7 @@ def _text_or(encode: Encode, value: Any) -> bytes:
 # People also give names such as "id", "msg" and "image" to plain text, so a str stays text there.
 JPEG_ALIASES = ("img", "image")
 _NUMBER = _LABEL._replace(encode=partial(_text_or, formats.encode_label))
-_JPEG = Codec(None, partial(_text_or, partial(encode_image, "jpg")))
+_JPEG = Codec(None, partial(_text_or, partial(encode_image, "jpg")), measure=measures.IMAGE)
 
 ON_REQUEST: dict[str, Codec] = {
     **dict.fromkeys(("transcript", "html", "htm"), _TEXT),
@@ -68,7 +69,9 @@ ON_REQUEST: dict[str, Codec] = {
     "npz": Codec(arrays.decode_npz, arrays.encode_npz),
     **dict.fromkeys(("ten", "tb", "tenbin"), Codec(arrays.decode_tenbin, arrays.encode_tenbin)),
     **{
-        ending: Codec(audio.decode_audio, partial(audio.encode_audio, ending))
+        ending: Codec(
+            audio.decode_audio, partial(audio.encode_audio, ending), measure=measures.AUDIO
+        )
         for ending in audio.FORMATS
     },
 }
@@ -77,8 +80,10 @@ ON_REQUEST: dict[str, Codec] = {
 PICKLES = dict.fromkeys(("pkl", "pickle", "pyd"), Codec(pickle.loads, formats.encode_pickle))
 
 _WRITE_ONLY = dict.fromkeys(JPEG_ALIASES, _JPEG) | {
-    ending: Codec(None, codec.encode) for ending, codec in (ON_REQUEST | PICKLES).items()
+    ending: Codec(None, codec.encode, measure=codec.measure)
+    for ending, codec in (ON_REQUEST | PICKLES).items()
 }
+_MEASURE_ONLY = {ending: Codec(None, measure=each) for ending, each in measures.MEDIA.items()}
 
 
 def allowing_pickle(codec: Codec) -> Codec:
@@ -111,11 +116,12 @@ def codec_for(
     if is_gzip:
         return _gzipped(codec_for(inner, images, own))
     ending = parts[-1]
-    if codec := CODECS.get(ending) or _WRITE_ONLY.get(ending):
+    if codec := CODECS.get(ending) or _WRITE_ONLY.get(ending) or _MEASURE_ONLY.get(ending):
         return codec
     if not is_image_ending(ending):
         return RAW
-    return Codec(images if images and images.takes(ending) else None, partial(encode_image, ending))
+    decode = images if images and images.takes(ending) else None
+    return Codec(decode, partial(encode_image, ending), measure=measures.IMAGE)
 
 
 def _gzipped(inner: Codec) -> Codec:
@@ -124,4 +130,5 @@ def _gzipped(inner: Codec) -> Codec:
         lambda data: decode(formats.decode_gzip(data)),
         lambda value: formats.encode_gzip(inner.encode(value)),
         show=inner.show,
+        measure=inner.measure and measures.gzipped(inner.measure),
     )

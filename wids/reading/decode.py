@@ -43,7 +43,7 @@ def decode_columns(
         codec = codecs.codec(field)
         if codec.decode or as_files:
             pending = codec.decode_many(data) if codec.decode_many else map(codecs[field], data)
-            values, errors = _drain(pending, len(data))
+            values, errors = drain(pending, len(data))
             columns[field] = Column(values, places)
             for row, error in errors.items():
                 failures.setdefault(
@@ -52,7 +52,7 @@ def decode_columns(
     return columns, failures
 
 
-def _drain(pending: Iterator[Any], count: int) -> tuple[list[Any], dict[int, Exception]]:
+def drain(pending: Iterator[Any], count: int) -> tuple[list[Any], dict[int, Exception]]:
     """List the values, with None for each that raises."""
     values: list[Any] = []
     errors: dict[int, Exception] = {}

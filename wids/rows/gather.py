@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -26,15 +27,8 @@ def gather(located: Located, codec: NameCodec) -> RawColumns:
     for row in members.sparse:
         values[row] = shards[members.owners[row]].expanded(values[row])
 
-    columns = {
-        field: Column(
-            values[part],
-            None if part.stop - part.start == len(shards) else members.owners[part].tolist(),
-        )
-        for field, part in members.fields.items()
-    }
     return RawColumns(
-        columns,
+        by_field(located, values),
         shapes=[plan.fields for plan in located.plans],
         shape_numbers=None if located.plan_numbers is None else located.plan_numbers.tolist(),
         keys=partial(located.keys, codec),
@@ -42,6 +36,17 @@ def gather(located: Located, codec: NameCodec) -> RawColumns:
         shard_indices=located.rows,
         shards=shards,
     )
+
+
+def by_field(located: Located, values: list[Any]) -> dict[str, Column]:
+    """Cut a list with a value for each located member into columns."""
+    members, count = located.members, len(located.shards)
+    return {
+        field: Column(
+            values[part], None if part.stop - part.start == count else members.owners[part].tolist()
+        )
+        for field, part in members.fields.items()
+    }
 
 
 def advise(located: Located) -> None:

@@ -5,7 +5,6 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 import numpy as np
-from xxhash import xxh3_64_hexdigest, xxh3_128
 
 from wids.cache.entry import Loaded
 from wids.cache.indexes import load_or_make
@@ -14,6 +13,7 @@ from wids.files import Stamp
 from wids.forking import delay_fork
 from wids.index import container
 from wids.rows.rows import Rows
+from wids.rows.versions import joint_version, shard_versions, stamp_of
 from wids.tar.names import NameTable
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class KeyTable:
     def _have_files_changed(self) -> bool:
         if (began := monotonic()) < self._recheck_at:
             return False
-        changed = any(_stamp_of(path) != stamp for path, stamp in self._stamps.items())
+        changed = any(stamp_of(path) != stamp for path, stamp in self._stamps.items())
         self._recheck_at = began + (monotonic() - began) * _RECHECK_COST_FACTOR
         return changed
 
@@ -75,9 +75,7 @@ class KeyTable:
     def _load(self, rows: "ShardRows") -> NameTable:
         cache, changes = rows.store.cache, rows.changes
         stamps: dict[str, Stamp | None] = {}
-        name = xxh3_128(repr((rows.rules.recorded(), rows.rules.codec)).encode())
-        for version in _versions(rows, stamps):
-            name.update(f"{version}\0".encode(errors="surrogatepass"))
+        versions = shard_versions(rows, stamps=stamps)
 
         def parse(loaded: Loaded) -> NameTable:
             (words,) = container.unpack(_MAGIC, loaded.buffer, 1)
@@ -91,29 +89,7 @@ class KeyTable:
 
             return container.pack(_MAGIC, [NameTable.of(keys(), len(rows)).words.tobytes()])
 
-        entry = cache.index_entry(f"keys {name.hexdigest()}")
+        entry = cache.index_entry(f"keys {joint_version(versions)}")
         table = load_or_make(cache, entry, _FILE_NAME, parse, make, "list the dataset's keys")
         self._table, self._stamps, self._changes, self._recheck_at = table, stamps, changes, 0.0
         return table
-
-
-def _versions(rows: "ShardRows", stamps: dict[str, Stamp | None]) -> Iterator[object]:
-    """Something for each shard that changes with its keys, found unopened where possible."""
-    unknown = []
-    for number, ref in enumerate(rows.catalog):
-        version: object = ref.md5sum
-        if (path := rows.store.local_path(ref.url)) is not None:
-            stamps[path] = _stamp_of(path)
-            version = path, stamps[path], ref.index, rows.is_outgrown(number)
-        yield version, ref.nsamples, ref.grouping
-        if ref.nsamples and (rows.rules.rename or not version):
-            unknown.append(number)
-    for shard in rows.each_shard(unknown):
-        yield xxh3_64_hexdigest(shard.index.keys)
-
-
-def _stamp_of(path: str) -> Stamp | None:
-    try:
-        return Stamp.of(path)
-    except (OSError, ValueError):
-        return None  # opening it says why

@@ -84,9 +84,11 @@ class OpenShards:
         """The time that a large read took is no pause."""
         self._last_use = monotonic()
 
-    def read(self, numbers: Sequence[int], read: Callable[[Sequence[Shard]], T]) -> T:
+    def read(
+        self, numbers: Sequence[int], read: Callable[[Sequence[Shard]], T], for_reading: bool = True
+    ) -> T:
         """Call `read` on these shards, and again with new ones for any that proves stale."""
-        shards = self.get(numbers)
+        shards = self.get(numbers, for_reading)
         try:
             return read(shards)
         except StaleError as error:

@@ -1,10 +1,10 @@
 """The rows of a list of shards."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,8 @@ from wids.sources import paging
 from wids.sources.mapped import MappedSource
 from wids.sources.source import StaleError
 from wids.tar.names import NameCodec
+
+T = TypeVar("T")
 
 MAX_SUBSTITUTES = 32
 _NEAR_SUBSTITUTES = 4
@@ -247,6 +249,10 @@ class ShardRows:
             numbers = np.flatnonzero(self.catalog.counts).tolist()
         for start in range(0, len(numbers), _SHARDS_AT_ONCE):
             yield from self._open.get(numbers[start : start + _SHARDS_AT_ONCE], for_reading=False)
+
+    def with_shard(self, number: int, work: Callable[[Shard], T], *, for_reading: bool) -> T:
+        """Call `work` on one shard, and again on its new state if a read finds it stale."""
+        return self._open.read([number], lambda shards: work(shards[0]), for_reading)
 
     def is_at_hand(self, number: int) -> bool:
         """Whether a look at this shard should take no download of all of it."""

@@ -1,0 +1,113 @@
+"""Sizes and durations, read from a member's header without decoding it."""
+
+import io
+import struct
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import simplejpeg
+
+from wids.codecs.formats import decode_gzip, require_extra
+from wids.codecs.images import JPEG_START, open_image
+
+Data = bytes | memoryview
+
+_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_PNG_HEADER = struct.Struct(">16xII5xI")  # width, height, the chunk's CRC
+_MAX_NPY_HEADER_BYTES = 1 << 14
+"""NumPy refuses a header of over 10,000 bytes."""
+_UNKNOWN_FRAMES = (1 << 63) - 1
+"""libsndfile's SF_COUNT_MAX."""
+
+
+class Measure(NamedTuple):
+    names: tuple[str, ...]
+    read: Callable[[Data], tuple[Any, ...]]
+    """A value for each name, or None where the member has none. Raises if it is damaged."""
+
+
+def _image_size(data: Data) -> tuple[int, int]:
+    """The two common formats go past Pillow, which takes fifteen times as long."""
+    if data[:3] == JPEG_START:
+        try:
+            height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+            return width, height
+        except ValueError:
+            pass  # Pillow knows more kinds of JPEG, or else says what is wrong
+    elif data[:16] == _PNG_START:
+        with suppress(struct.error):
+            width, height, checksum = _PNG_HEADER.unpack_from(data)
+            if checksum == zlib.crc32(data[12:29]):
+                return width, height
+    return open_image(data).size
+
+
+def _array_length(data: Data) -> tuple[int | None]:
+    header = io.BytesIO(data[:_MAX_NPY_HEADER_BYTES])
+    # Version 3 differs from 2 only in the encoding of a record's field names.
+    is_first = np.lib.format.read_magic(header) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+    shape = read(header)[0]
+    return (shape[0] if shape else None,)
+
+
+def _audio_duration(data: Data) -> tuple[float, int]:
+    with require_extra("soundfile", "audio").SoundFile(_InPlace(data)) as file:
+        if file.frames == _UNKNOWN_FRAMES:
+            raise ValueError("it does not record its length. It is cut, or was written to a pipe")
+        return file.frames / file.samplerate, file.frames
+
+
+def _media_duration(demuxer: str, data: Data) -> tuple[float, int | None, int | None]:
+    av = require_extra("av", "video")
+    # Left to guess the format, FFmpeg would follow a playlist to other files and URLs.
+    with av.open(_InPlace(data), "r", format=demuxer, metadata_errors="replace") as file:
+        size = next(((each.width, each.height) for each in file.streams.video), (None, None))
+        if file.duration is not None:
+            return (file.duration / av.time_base, *size)
+        # A live recording has no duration in its header.
+        packets = (each for each in file.demux() if each.pts is not None)
+        end = max((each.pts + (each.duration or 0)) * each.time_base for each in packets)
+        return (float(end) - (file.start_time or 0) / av.time_base, *size)
+
+
+class _InPlace(io.RawIOBase):
+    """A file over a mapped member. `BytesIO` would copy it, and so read it all from disk."""
+
+    def __init__(self, data: Data) -> None:
+        self._data, self._position = data, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, len(self._data))[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        part = self._data[self._position : self._position + len(buffer)]
+        buffer[: len(part)] = part
+        self._position += len(part)
+        return len(part)
+
+
+def gzipped(inner: Measure) -> Measure:
+    return inner._replace(read=lambda data: inner.read(decode_gzip(bytes(data))))
+
+
+IMAGE = Measure(("width", "height"), _image_size)
+ARRAY = Measure(("length",), _array_length)
+AUDIO = Measure(("seconds", "length"), _audio_duration)
+MEDIA = {
+    ending: Measure(("seconds", "width", "height"), partial(_media_duration, demuxer))
+    for demuxer, endings in {"mov": "mp4 m4v m4a mov", "matroska": "mkv webm", "avi": "avi"}.items()
+    for ending in endings.split()
+}
+"""By ending, the containers that PyAV reads."""

@@ -1,0 +1,72 @@
+"""Names for the present state of shards. What the cache keeps under one is never stale."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from xxhash import xxh3_128_hexdigest
+
+from wids import urls
+from wids.cache.directory import digest
+from wids.files import Stamp
+from wids.process import in_threads
+
+if TYPE_CHECKING:
+    from wids.rows.shards import ShardRows
+
+_QUESTIONS_AT_ONCE = 32
+_NO_TAG = digest("")
+
+
+def shard_versions(
+    rows: "ShardRows",
+    numbers: Sequence[int] | None = None,
+    *,
+    stamps: dict[str, Stamp | None] | None = None,
+) -> list[str]:
+    """For each of these shards, or of all, text that changes whenever its samples do.
+
+    It comes from a local file's `Stamp`, which is also noted in `stamps`; or from the descriptor's
+    checksum; or from the origin's ETag. Only a shard with none of those is opened.
+    """
+    refs = list(rows.catalog) if numbers is None else [rows.catalog[number] for number in numbers]
+    numbers = range(len(refs)) if numbers is None else numbers
+    states: list[object] = []
+    for number, ref in zip(numbers, refs, strict=True):
+        if (path := rows.store.local_path(ref.url)) is None:
+            states.append(ref.md5sum)
+            continue
+        stamp = stamp_of(path)
+        states.append((path, stamp and tuple(stamp), ref.index, rows.is_outgrown(number)))
+        if stamps is not None:
+            stamps[path] = stamp
+
+    def ask_origin(at: int) -> object:
+        url = refs[at].url
+        version = None if urls.scheme(url) == "pipe" else rows.store.checked_version(url)
+        return (url, version) if version and version[1] != _NO_TAG else None
+
+    filled = [at for at, ref in enumerate(refs) if ref.nsamples]
+    unsummed = [at for at in filled if not states[at]]
+    for at, state in zip(
+        unsummed, in_threads(ask_origin, unsummed, _QUESTIONS_AT_ONCE), strict=True
+    ):
+        states[at] = state
+    # A rename= function has no identity that lasts between runs, but the index holds its answers.
+    unknown = [at for at in filled if rows.rules.rename or not states[at]]
+    for at, shard in zip(unknown, rows.each_shard([numbers[at] for at in unknown]), strict=True):
+        states[at] = states[at] or shard.ref.url, xxh3_128_hexdigest(shard.index.buffer)
+
+    rules = repr((rows.rules.recorded(), rows.rules.codec))
+    pairs = zip(states, refs, strict=True)
+    return [f"{state!r} {ref.nsamples} {ref.grouping} {rules}" for state, ref in pairs]
+
+
+def joint_version(versions: Iterable[str]) -> str:
+    return xxh3_128_hexdigest("\0".join(versions).encode())
+
+
+def stamp_of(path: str) -> Stamp | None:
+    try:
+        return Stamp.of(path)
+    except (OSError, ValueError):
+        return None  # opening it says why

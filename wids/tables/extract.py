@@ -1,0 +1,159 @@
+"""Working out columns from one open shard."""
+
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from wids.errors import SampleError, ShardError
+from wids.fields import FieldError
+from wids.index.grouping import Ints
+from wids.reading.recovery import in_context
+from wids.rows.gather import by_field, gather
+from wids.rows.locate import Located, locate
+from wids.rows.rows import Column, Identity
+from wids.rows.shard import Shard
+from wids.sources.mapped import MappedSource
+from wids.sources.proof import FileSource
+from wids.tables.columns import BYTES, ColumnSpec
+from wids.tables.types import MisfitError, as_array
+from wids.tables.values import DamagedMemberError, values_of
+from wids.tar.names import NameCodec
+from wids.waiting import safe_point
+
+Beat = Callable[[], None]
+Arrays = dict[ColumnSpec, pa.Array]
+
+_SAMPLES_AT_ONCE = 8192
+_BYTES_AT_ONCE = 32 << 20
+
+
+def extract(
+    shard: Shard,
+    specs: Sequence[ColumnSpec],
+    codec: NameCodec,
+    beat: Beat,
+    rows: Ints | None = None,
+) -> Arrays:
+    """The columns of a shard's samples, or of these `rows`. It may raise `StaleError`."""
+    indices = shard.first + (np.arange(shard.index.count) if rows is None else rows)
+    arrays: Arrays = {}
+    # Columns that need the same members in the same way share one pass over them.
+    passes: dict[object, list[ColumnSpec]] = {}
+    for spec in specs:
+        if spec.is_key:
+            keys = _keys(shard, codec)
+            arrays[spec] = keys if rows is None else keys.take(rows)
+        else:
+            passes.setdefault((spec.alternatives, spec.needs_data, not spec.measure), []).append(
+                spec
+            )
+    try:
+        for together in passes.values():
+            columns: list[list[Any]] = [[] for _ in together]
+            for located in _batches(shard, indices, together[0]):
+                safe_point()
+                beat()
+                for column, values in zip(columns, _values(located, together, codec), strict=True):
+                    column += values
+            for spec, values in zip(together, columns, strict=True):
+                arrays[spec] = _typed(shard, indices, spec, values)
+    finally:
+        # Also in place of a complaint about a member that was being overwritten.
+        if isinstance(shard.source, FileSource):
+            shard.source.prove_unchanged()
+    return arrays
+
+
+def typed(spec: ColumnSpec, values: list[Any]) -> pa.Array:
+    """A measure has its type even where no sample has the field. Raises `MisfitError`."""
+    array = as_array(values)
+    if spec.measure and pa.types.is_null(array.type):
+        return array.cast(pa.float64() if spec.measure == "seconds" else pa.int64())
+    return array
+
+
+def _keys(shard: Shard, codec: NameCodec) -> pa.Array:
+    if codec.encoding == "utf-8":
+        offsets = np.append(0, shard.index.rows[:, 3].cumsum()).astype(np.int32)
+        buffers = map(pa.py_buffer, (offsets, shard.index.keys.replace(b"\0", b"")))
+        with suppress(pa.ArrowInvalid):
+            keys = pa.StringArray.from_buffers(shard.index.count, *buffers)
+            keys.validate(full=True)
+            return keys
+    try:
+        return pa.array(shard.all_keys(), pa.string())
+    except UnicodeEncodeError as error:
+        raise ShardError(
+            f"{shard.ref.label}: the key {error.object!r} is not {codec.encoding}, and a table "
+            'holds only valid text. Pass the right encoding=, or errors="latin-1".'
+        ) from None
+
+
+def _batches(shard: Shard, indices: Ints, spec: ColumnSpec) -> Iterator[Located]:
+    fields = (spec.alternatives,)
+    for start in range(0, len(indices), _SAMPLES_AT_ONCE):
+        some = indices[start : start + _SAMPLES_AT_ONCE]
+        located = locate([shard] * len(some), some, fields)
+        sizes = located.table.ends - located.table.starts
+        if not spec.needs_data or sizes.sum() <= _BYTES_AT_ONCE:
+            yield located
+            continue
+        budgets = np.bincount(located.table.owners, sizes, len(some)).cumsum() // _BYTES_AT_ONCE
+        for part in np.split(some, np.flatnonzero(np.diff(budgets)) + 1):
+            yield locate([shard] * len(part), part, fields)
+
+
+def _values(located: Located, specs: Sequence[ColumnSpec], codec: NameCodec) -> list[list[Any]]:
+    """For each spec, a value for each sample."""
+    columns: list[list[Any]] = [[None] * len(located.indices) for _ in specs]
+    for field, (data, places) in _members(located, specs[0], codec).items():
+        try:
+            found = [data] if specs[0].measure == BYTES else values_of(field, data, specs)
+        except DamagedMemberError as damage:
+            if isinstance(cause := damage.cause, ImportError):
+                raise ImportError(f"For the column {str(specs[0])!r}, {cause}") from cause
+            index = int(located.indices[places[damage.row] if places else damage.row])
+            raise _at(located.shards[0], index, FieldError.decoding(field, cause)) from cause
+        if places is None:
+            return found
+        for column, values in zip(columns, found, strict=True):
+            for place, value in zip(places, values, strict=True):
+                column[place] = value
+    return columns
+
+
+def _members(located: Located, spec: ColumnSpec, codec: NameCodec) -> dict[str, Column]:
+    """For each field its members' bytes, or for `@bytes` their sizes."""
+    table, source = located.table, located.shards[0].source
+    if spec.measure == BYTES and not located.members.sparse:
+        return by_field(located, (table.ends - table.starts).tolist())
+    is_in_place = spec.measure and not located.members.sparse
+    # A header is read where it lies in the map, unless a hash of all the data must vouch for it.
+    if is_in_place and isinstance(source, MappedSource) and not source.checks_all:
+        if source.is_published:
+            source.prove(table.spans(), source.view)
+        slices = map(slice, table.starts.tolist(), table.ends.tolist())
+        return by_field(located, list(map(source.view.__getitem__, slices)))
+    columns = gather(located, codec).columns
+    if spec.measure == BYTES:
+        return {field: Column(list(map(len, data)), at) for field, (data, at) in columns.items()}
+    return columns
+
+
+def _typed(shard: Shard, indices: Ints, spec: ColumnSpec, values: list[Any]) -> pa.Array:
+    try:
+        return typed(spec, values)
+    except MisfitError as misfit:
+        error = SampleError(
+            f"its value {reprlib.repr(values[misfit.row])} does not fit the column {str(spec)!r}: "
+            f"{misfit}. Ask for a part that is alike in all samples, or use ds.column"
+        )
+        raise _at(shard, int(indices[misfit.row]), error) from None
+
+
+def _at(shard: Shard, index: int, error: SampleError) -> SampleError:
+    return in_context(error, Identity(index, shard.key(index), shard.all_fields(index), shard.ref))

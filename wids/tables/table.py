@@ -1,0 +1,185 @@
+"""The table of some rows, put together from each shard's columns."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from wids.errors import SampleError
+from wids.fields import FieldNames
+from wids.forking import delay_fork
+from wids.index.grouping import Ints
+from wids.process import in_threads
+from wids.progress import ProgressBar
+from wids.rows.rows import Rows
+from wids.rows.shards import ShardRows
+from wids.rows.versions import joint_version, shard_versions
+from wids.tables.columns import ColumnSpec, parse_columns
+from wids.tables.extract import Arrays, Beat, extract, typed
+from wids.tables.kept import kept_columns
+from wids.tables.types import unify
+
+_THREADS = 8
+_MAX_CHUNK_BYTES = (1 << 31) - 1
+"""Arrow's text, bytes and lists have offsets of 32 bits."""
+
+
+@delay_fork()
+def table_of(rows: Rows, columns: FieldNames) -> pa.Table:
+    """Row `i` describes `rows`' sample `i`. Only the shards that hold such a sample are read."""
+    named = parse_columns(columns)
+    whole, specs = rows.whole, _stored(named)
+    indices = None if rows.selected is None else rows.in_whole(np.arange(len(rows)))
+    arrays: Arrays = {}
+    if specs:
+        arrays = _of_all(whole, specs) if indices is None else _of_some(whole, specs, indices)
+    for name, spec in named.items():
+        if spec.is_place:
+            arrays[spec] = _places(
+                whole, name, np.arange(len(rows)) if indices is None else indices
+            )
+        elif len(rows) == arrays[spec].null_count > 0:
+            warnings.warn(f"No sample has a value for the column {name!r}.", stacklevel=4)
+    return pa.table({name: arrays[spec] for name, spec in named.items()})
+
+
+@delay_fork()
+def shard_table(whole: ShardRows, number: int, columns: FieldNames) -> pa.Table:
+    """The table of one shard. Its types are its own: `table_of` may have to widen them."""
+    named = parse_columns(columns)
+    indices = np.arange(*whole.numbering.starts[number : number + 2])
+    specs = _stored(named)
+    arrays = _no_rows(specs)
+    if specs and len(indices):
+        arrays = _of_shard(whole, number, shard_versions(whole, [number])[0], specs, _no_beat)
+    return pa.table(
+        {
+            name: _places(whole, name, indices) if spec.is_place else arrays[spec]
+            for name, spec in named.items()
+        }
+    )
+
+
+def _stored(named: dict[str, ColumnSpec]) -> list[ColumnSpec]:
+    return [spec for spec in dict.fromkeys(named.values()) if not spec.is_place]
+
+
+def _no_rows(specs: Sequence[ColumnSpec]) -> Arrays:
+    return {spec: pa.array([], pa.string()) if spec.is_key else typed(spec, []) for spec in specs}
+
+
+def _no_beat() -> None:
+    """For work that no other process waits for."""
+
+
+def _of_all(whole: ShardRows, specs: Sequence[ColumnSpec]) -> Arrays:
+    """Also kept in one piece, so that later calls map one file, and not one for each shard."""
+    versions = shard_versions(whole)
+
+    def make(due: Sequence[ColumnSpec], beat: Beat) -> Arrays:
+        def work(number: int) -> Arrays:
+            return _of_shard(whole, number, versions[number], due, beat)
+
+        arrays = _each_shard(whole, np.flatnonzero(whole.catalog.counts).tolist(), due, work, beat)
+        return {
+            spec: array.combine_chunks() if array.nbytes <= _MAX_CHUNK_BYTES else array
+            for spec, array in arrays.items()
+        }
+
+    if not len(whole):
+        return _no_rows(specs)
+    what = "work out the dataset's table"
+    return kept_columns(whole.store.cache, joint_version(versions), specs, make, what)
+
+
+def _of_some(whole: ShardRows, specs: Sequence[ColumnSpec], indices: Ints) -> Arrays:
+    if not len(indices):
+        return _no_rows(specs)
+    is_used = np.bincount(whole.numbering.shards_of(indices), minlength=len(whole.catalog)) > 0
+    if is_used.sum() == np.count_nonzero(whole.catalog.counts):
+        with suppress(SampleError):  # the sample to blame may not be among these
+            return {spec: _take(array, indices) for spec, array in _of_all(whole, specs).items()}
+    places = dict(whole.numbering.by_shard(indices))
+    versions = dict(zip(places, shard_versions(whole, list(places)), strict=True))
+
+    def work(number: int) -> Arrays:
+        rows = indices[places[number]] - whole.numbering.starts[number]
+        try:
+            arrays = _of_shard(whole, number, versions[number], specs, _no_beat)
+        except SampleError:
+            return _read(whole, number, specs, _no_beat, rows)
+        return {spec: array.take(rows) for spec, array in arrays.items()}
+
+    order = np.empty_like(indices)
+    order[np.concatenate(list(places.values()))] = np.arange(len(indices))
+    arrays = _each_shard(whole, list(places), specs, work, _no_beat)
+    return {spec: _take(array, order) for spec, array in arrays.items()}
+
+
+def _each_shard(
+    whole: ShardRows,
+    numbers: list[int],
+    specs: Sequence[ColumnSpec],
+    work: Callable[[int], Arrays],
+    beat: Beat,
+) -> Arrays:
+    """Call `work` in parallel, and join the arrays that it gives."""
+    # More threads than cores only queue for the interpreter, unless they wait on a network.
+    is_remote = whole.store.local_path(whole.catalog[numbers[0]].url) is None
+    threads = _THREADS if is_remote else min(_THREADS, os.cpu_count() or 1)
+    parts = []
+    with ProgressBar("Reading columns", len(numbers), "shard") as bar:
+        for part in in_threads(work, numbers, threads):
+            parts.append(part)
+            beat()
+            bar.update()
+
+    def label(at: int) -> str:
+        return whole.catalog[numbers[at]].label
+
+    return {spec: unify([part[spec] for part in parts], str(spec), label) for spec in specs}
+
+
+def _of_shard(
+    whole: ShardRows, number: int, version: str, specs: Sequence[ColumnSpec], outer_beat: Beat
+) -> Arrays:
+    def make(due: Sequence[ColumnSpec], inner_beat: Beat) -> Arrays:
+        def beat() -> None:
+            inner_beat()
+            outer_beat()
+
+        return _read(whole, number, due, beat)
+
+    what = f"work out the table of {whole.catalog[number].label}"
+    kept = kept_columns(whole.store.cache, version, specs, make, what)
+    return {spec: array.chunk(0) for spec, array in kept.items()}
+
+
+def _read(
+    whole: ShardRows, number: int, specs: Sequence[ColumnSpec], beat: Beat, rows: Ints | None = None
+) -> Arrays:
+    work = partial(extract, specs=specs, codec=whole.rules.codec, beat=beat, rows=rows)
+    return whole.with_shard(number, work, for_reading=any(spec.needs_data for spec in specs))
+
+
+def _take(array: pa.ChunkedArray, indices: Ints) -> pa.ChunkedArray:
+    """`take` joins all the chunks first, so a large column needs offsets of 64 bits."""
+    if array.nbytes > _MAX_CHUNK_BYTES:
+        wider = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+        array = array.cast(wider.get(array.type, array.type))
+    return array.take(indices)
+
+
+def _places(whole: ShardRows, name: str, indices: Ints) -> pa.Array:
+    if name == "__index__":
+        return pa.array(indices)
+    numbers = whole.numbering.shards_of(indices)
+    if name == "__shardindex__":
+        return pa.array(indices - whole.numbering.bounds[numbers])
+    used, codes = np.unique(numbers, return_inverse=True)
+    names = pa.array([whole.catalog[number].url for number in used.tolist()], pa.string())
+    return pa.DictionaryArray.from_arrays(codes.astype(np.int32), names)

@@ -1,0 +1,145 @@
+"""Choosing one Arrow type for Python values, and for arrays from several places, without loss.
+
+pyarrow's own inference would turn True into 1.0 and text into bytes, and refuses 64-bit hashes.
+"""
+
+import bisect
+import datetime
+import itertools
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import pyarrow as pa
+
+from wids.errors import WidsError
+
+_SCALARS = {
+    bool: pa.bool_(),
+    float: pa.float64(),
+    str: pa.string(),
+    bytes: pa.binary(),
+    datetime.datetime: pa.timestamp("us", "UTC"),
+}
+_NUMBERS = (pa.int64(), pa.uint64(), pa.float64())
+"""Each can stand for those before it, as far as a checked cast allows."""
+_MAX_NAMES = 1024
+"""Each name of a struct costs a slot in every row, so names that are data square its size."""
+_MAX_DEPTH = 32
+_REFUSALS = (ValueError, TypeError, OverflowError, pa.ArrowException)
+
+
+class MisfitError(Exception):
+    """The value at `row` has no Arrow type, or none in common with those before it."""
+
+    def __init__(self, row: int, reason: str) -> None:
+        super().__init__(reason)
+        self.row = row
+
+
+def as_array(values: list[Any]) -> pa.Array:
+    """Raises `MisfitError`."""
+    try:
+        return _convert(values)
+    except _REFUSALS:
+        row = bisect.bisect_left(
+            range(len(values)), True, key=lambda n: bool(_refusal(values[: n + 1]))
+        )
+        raise MisfitError(row, _refusal(values[: row + 1])) from None
+
+
+def _refusal(values: list[Any]) -> str:
+    try:
+        _convert(values)
+    except _REFUSALS as error:
+        return str(error)
+    return ""
+
+
+def _convert(values: list[Any]) -> pa.Array:
+    array = pa.array(values, _type_of(values, 0))
+    if isinstance(array, pa.ChunkedArray):
+        raise ValueError("one shard's values may take 2 GiB at most")
+    return array
+
+
+def _type_of(values: list[Any], depth: int) -> pa.DataType:
+    kinds = set(map(type, values))
+    if type(None) in kinds:
+        kinds.remove(type(None))
+        values = [value for value in values if value is not None]
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"it is nested more than {_MAX_DEPTH} deep")
+    if not kinds:
+        return pa.null()
+    if kinds == {int}:
+        if min(values) < (0 if max(values) >= 1 << 63 else -1 << 63) or max(values) >= 1 << 64:
+            raise ValueError("no integer type of 64 bits holds all the values")
+        return pa.uint64() if max(values) >= 1 << 63 else pa.int64()
+    if kinds == {int, float}:
+        return pa.float64()  # pyarrow refuses an integer that this would round
+    if kinds == {list}:
+        return pa.list_(_type_of(list(itertools.chain.from_iterable(values)), depth + 1))
+    if kinds == {dict}:
+        names = dict.fromkeys(itertools.chain.from_iterable(values))
+        if len(names) > _MAX_NAMES or not all(type(name) is str for name in names):
+            raise ValueError(f"a column's objects may have {_MAX_NAMES} names in all, of text only")
+        inner = (_type_of([each.get(name) for each in values], depth + 1) for name in names)
+        return pa.struct(zip(names, inner, strict=True))
+    if len(kinds) > 1 or not kinds <= _SCALARS.keys():
+        raise ValueError(f"no type holds {' and '.join(sorted(kind.__name__ for kind in kinds))}")
+    return _SCALARS[kinds.pop()]
+
+
+def unify(arrays: Sequence[pa.Array], column: str, label: Callable[[int], str]) -> pa.ChunkedArray:
+    """The arrays as one, or an error that names two of them by `label(position)`."""
+    firsts: dict[pa.DataType, int] = {}
+    for at, array in enumerate(arrays):
+        firsts.setdefault(array.type, at)
+
+    def conflict(one: int, other: int, detail: str) -> WidsError:
+        return WidsError(
+            f"The column {column!r} is {arrays[one].type} in {label(one)}, but "
+            f"{arrays[other].type} in {label(other)}{detail}. Write them alike, or take a table "
+            "of each part."
+        )
+
+    try:
+        common = reduce(_common_type, firsts, pa.null())
+    except TypeError:
+        pairs = itertools.combinations(firsts.values(), 2)
+        raise conflict(*next(p for p in pairs if _clash(*(arrays[at] for at in p))), "") from None
+    chunks = []
+    for at, array in enumerate(arrays):
+        try:
+            chunks.append(array if array.type == common else array.cast(common))
+        except pa.ArrowInvalid as error:
+            other = next(each for each in firsts.values() if _clash(array, arrays[each]))
+            raise conflict(at, other, f", and no type holds both exactly ({error})") from None
+    return pa.chunked_array(chunks, common)
+
+
+def _clash(one: pa.Array, other: pa.Array) -> bool:
+    """Whether `one` cannot take a type that it shares with `other`."""
+    try:
+        one.cast(_common_type(one.type, other.type))
+    except (TypeError, pa.ArrowInvalid):
+        return True
+    return False
+
+
+def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if one == other or pa.types.is_null(other):
+        return one
+    if pa.types.is_null(one):
+        return other
+    if one in _NUMBERS and other in _NUMBERS:
+        return max(one, other, key=_NUMBERS.index)
+    if pa.types.is_list(one) and pa.types.is_list(other):
+        return pa.list_(_common_type(one.value_type, other.value_type))
+    if pa.types.is_struct(one) and pa.types.is_struct(other):
+        fields = {field.name: field.type for field in one}
+        for field in other:
+            fields[field.name] = _common_type(fields.get(field.name, pa.null()), field.type)
+        return pa.struct(fields)
+    raise TypeError(f"{one} and {other} have no type in common")
