@@ -11,6 +11,7 @@ import atheris
 
 with atheris.instrument_imports(include=["wids"]):
     from wids import urls
+    from wids.cache import answers
     from wids.catalog.catalog import Catalog
     from wids.errors import WidsError
     from wids.remote.credentials import Credentials
@@ -37,12 +38,12 @@ def draw(data, depth=0):
 def test_one_input(raw):
     data = atheris.FuzzedDataProvider(raw)
 
-    def serve(url, most_bytes):
+    def serve(store, url, most_bytes):
         assert not urls.is_local(url) and not url.startswith(urls.PIPE)
         return json.dumps(draw(data)).encode() if data.ConsumeBool() else data.ConsumeBytes(200)
 
-    remote = SimpleNamespace(read_whole=serve)
-    store = SimpleNamespace(remote=remote, local_path=lambda url: None, credentials=Credentials({}))
+    answers.read_whole = serve
+    store = SimpleNamespace(local_path=lambda url: None, credentials=Credentials({}))
     try:
         catalog = Catalog("http://127.0.0.1/data/d.json", store)
         refs = list(catalog)
@@ -55,7 +56,7 @@ def test_one_input(raw):
         for url in filter(None, (ref.url, ref.index)):
             assert urls.scheme(url) in ("http", "https", "s3", "gs") and not urls.is_chained(url)
     catalog.counts = catalog.counts.clip(0)
-    assert all(0 <= (source.share or 0) <= 1 for source in catalog.layout().sources)
+    assert all(0 <= (each.share or 0) <= 1 for each in catalog.layout().components)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import copy
 import logging
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeVar
 
@@ -153,15 +153,17 @@ class ShardListDataset(Dataset[T_co]):
         `bytes`. All else is a list, with None where a sample lacks the field. Unless a transform
         of your own needs them, no sample is ever built, which makes this the fastest way to read.
         """
+        if isinstance(indices, list | tuple) and indices and isinstance(indices[0], str):
+            return collate_samples(self.__getitems__(indices), lambda: indices)
         positions = as_indices(indices, len(self))
-        if self._reads_plainly() and type(self).__getitems__ is ShardListDataset.__getitems__:
+        if self._batches_plainly():
             return self._current_reader().batch(positions)
         samples = self.__getitems__(positions.tolist())
         return collate_samples(samples, partial(self._names_for, positions))
 
     def __iter__(self) -> Iterator[Any]:
         if self._reads_plainly():
-            return self._current_reader().in_order()
+            return self._current_reader().in_order(len(self))
         return (self[index] for index in range(len(self)))
 
     def __contains__(self, key: object) -> bool:
@@ -286,6 +288,9 @@ class ShardListDataset(Dataset[T_co]):
         """False if a subclass's `__getitem__` must see each sample."""
         return type(self).__getitem__ is ShardListDataset.__getitem__
 
+    def _batches_plainly(self) -> bool:
+        return self._reads_plainly() and type(self).__getitems__ is ShardListDataset.__getitems__
+
     def _one_by_one(self, indices: Ints) -> list[Any]:
         # A subclass with another length has its own numbering, so we cannot fetch ahead for it.
         if len(self) == self.total_length:
@@ -331,7 +336,7 @@ class View(ShardListDataset[Any]):
     def __init__(self, dataset: ShardListDataset[Any], indices: Ints) -> None:
         self.dataset, self.indices = dataset, indices
         self._own_transforms: list[Transform] | None = None
-        self._is_plain = dataset._reads_plainly()
+        self._is_plain = dataset._batches_plainly()
         self._read_from(Selection(dataset.sample_rows.whole, indices), dataset._on_error)
 
     @property
@@ -348,7 +353,9 @@ class View(ShardListDataset[Any]):
             return super().__getitem__(index)
         if isinstance(index, str):
             return self._by_key(index, self.__getitem__)
-        return self._subclass()[self.indices.item(as_index(index, len(self)))]
+        position = self.indices.item(as_index(index, len(self)))
+        with self._subclass() as dataset:
+            return dataset[position]
 
     def __repr__(self) -> str:
         return f"<{len(self)} samples of {self.dataset!r}>"
@@ -365,22 +372,30 @@ class View(ShardListDataset[Any]):
         return self._is_plain
 
     def _one_by_one(self, indices: Ints) -> list[Any]:
-        return self._subclass().__getitems__(self.indices[indices])
+        with self._subclass() as dataset:
+            return dataset.__getitems__(self.indices[indices])
 
     def _renew_reader(self) -> Reader:
         if self._own_transforms is None:
             self.dataset._current_reader()  # turns names such as "PIL" into transforms
         return super()._renew_reader()
 
-    def _subclass(self) -> ShardListDataset[Any]:
+    @contextmanager
+    def _subclass(self) -> Iterator[ShardListDataset[Any]]:
         """The dataset, or a copy that has this view's transforms and replaces from this view."""
         if self._on_error != "replace" and self._own_transforms is None:
-            return self.dataset
+            yield self.dataset
+            return
         twin, rows = copy.copy(self.dataset), self.sample_rows
         twin.transformations = self.transformations
         twin._substitutes = partial(rows.whole.substitutes, among=rows.selected)
         twin._renew_reader()
-        return twin
+        before = dict(vars(twin))
+        try:
+            yield twin
+        finally:  # what the subclass has set on itself
+            changed = {k: v for k, v in vars(twin).items() if k not in before or before[k] is not v}
+            vars(self.dataset).update(changed)
 
 
 def _as_transforms(transformations: Transformations) -> list[Transform]:

@@ -83,7 +83,7 @@ class ThreadPool(Executor):
                 thread.join(max(0, deadline - time.monotonic()))
 
     def _work(self) -> None:
-        waiting.abandoned.set(self._abandoned)
+        waiting.this_thread.abandoned = self._abandoned
         while self._run_next_job():
             pass
 

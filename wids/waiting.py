@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from wids.forking import allow_fork
@@ -22,8 +21,8 @@ FIRST_NOTICE_SECONDS = 10.0
 NEXT_NOTICE_SECONDS = 60.0
 _POLL_SECONDS = 0.05
 
-abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
-"""Set once nobody wants the result of this thread's job any more."""
+this_thread = threading.local()
+"""A pool gives it the event `abandoned`, which is set once nobody wants its job's result."""
 
 _last_notices: dict[str, float] = {}
 
@@ -97,9 +96,9 @@ def result_of(future: Future[T], what: str = "") -> T:
     return future.result()
 
 
-def stall_seconds() -> float:
-    """How long a connection, or another process's work, may make no headway."""
-    return float(os.environ.get("WIDS_TIMEOUT", 30))
+def stall_seconds(default: float = 30) -> float:
+    """How long a transfer, or another process's work, may make no headway."""
+    return float(os.environ.get("WIDS_TIMEOUT") or default)
 
 
 def safe_point() -> None:
@@ -109,5 +108,5 @@ def safe_point() -> None:
 
 
 def _stop_if_abandoned() -> None:
-    if (event := abandoned.get()) and event.is_set():
+    if (event := getattr(this_thread, "abandoned", None)) and event.is_set():
         raise Abandoned

@@ -178,10 +178,10 @@ def test_keys_follow_a_shard_that_is_replaced(tmp_path, io, index):
 
 
 def test_a_key_that_moves_between_the_look_up_and_the_read(tmp_path):
-    members = named("k", 3)
+    members = named("k", 4)
     path = write_tar(tmp_path / "x.tar", members)
     create_descriptor(path, tmp_path / "d.json")
-    rename_over(path, [members[0], members[2], members[1]])
+    rename_over(path, [members[0], members[2], members[1], members[3]])
     sample = ShardListDataset(tmp_path / "d.json", check=False)["k0001"]
     assert (sample["__key__"], sample["__index__"], is_right(sample)) == ("k0001", 2, True)
 
@@ -222,6 +222,40 @@ def test_a_damaged_cached_copy_is_fetched_again(tmp_path, cache, io, is_open, da
     assert [path.read_bytes() for path in cached_shards(cache)] == [
         (tmp_path / "shard-000.tar").read_bytes()
     ]
+
+
+@both_ios
+@ways
+def test_a_shard_that_is_moved_away_and_written_to(tmp_path, io, read):
+    ds = ShardListDataset(write_tar(tmp_path / "here/x.tar", named("old", 3)), io=io)
+    read(ds, 0)
+    (tmp_path / "here").rename(tmp_path / "there")
+    os.truncate(tmp_path / "there/x.tar", 0)
+    time.sleep(0.002)
+    with pytest.raises(ShardError, match="cannot be opened"):
+        read(ds, 2)
+
+
+def test_a_loop_sees_a_change_to_a_shard_that_it_has_read_ahead_in(tmp_path):
+    paths = [write_tar(tmp_path / f"{n}.tar", named("old", 10)) for n in range(2)]
+    samples = iter(ShardListDataset(paths))
+    assert len([next(samples) for _ in range(7)]) == 7
+    rename_over(paths[1], named("new", 10))
+    time.sleep(0.002)
+    assert [sample["__key__"][:3] for sample in samples] == ["old"] * 3 + ["new"] * 10
+
+
+@pytest.mark.parametrize("md5", [True, False])
+@pytest.mark.parametrize("last", [["b.txt", "a.cls"], ["c.txt"]], ids=["appended", "another key"])
+def test_a_published_index_hides_no_change_of_the_same_size(tmp_path, md5, last):
+    path = write_tar(tmp_path / "x.tar", [("a.txt", b""), ("b.txt", b"")])
+    create_descriptor(path, tmp_path / "d.json", md5=md5)
+    write_tar(path, [(name, b"") for name in ["a.txt", *last]])
+    if md5:
+        with pytest.raises(ShardError, match=r"other members.*--recount"):
+            ShardListDataset(tmp_path / "d.json").having("cls")
+    ds = ShardListDataset(tmp_path / "d.json", check=not md5)
+    assert (ds.having("cls"), "c" in ds) == (([0], False) if len(last) == 2 else ([], True))
 
 
 def after_first_call(monkeypatch, owner, name, change):

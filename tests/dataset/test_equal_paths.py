@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -42,6 +43,7 @@ def plain(sample):
     return {n: v.getvalue() if isinstance(v, io.BytesIO) else v for n, v in sample.items()}
 
 
+@pytest.mark.filterwarnings("ignore:fields=")
 @settings(max_examples=120)
 @given(
     plans=shard_plans(),
@@ -205,3 +207,30 @@ def test_a_batch_over_maps_and_reads_and_links(tmp_path, monkeypatch):
     ds = ShardListDataset([*entries, linked])
     order = list(range(82)) * 3
     assert ds.batch(order)[".cls"].tolist() == [min(index, 80) for index in order]
+
+
+def test_a_batch_by_keys_and_of_named_tuples(mixed):
+    pair = namedtuple("Pair", "label key")
+    ds = ShardListDataset(mixed).add_transform(lambda s: pair(s[".cls"], s["__key__"]))
+    batch = ds.batch(["k2", "k0"])
+    assert (batch.label.tolist(), batch.key) == ([2, 0], ["k2", "k0"])
+
+
+def test_arrays_that_stacking_would_round_stay_a_list(tmp_path):
+    arrays = [np.array([2**60 + 1], np.int64), np.array([1], np.uint64)]
+    path = write_tar(tmp_path / "x.tar", [(f"{n}.npy", npy(a)) for n, a in enumerate(arrays)])
+    assert [int(a[0]) for a in ShardListDataset(path).batch([0, 1])[".npy"]] == [2**60 + 1, 1]
+
+
+def test_two_raw_fields_that_decode_to_one_name(tmp_path):
+    members = [("a.é", b"1"), ("a.\udce9", b"2"), ("b.bin", b"3")]
+    ds = ShardListDataset(write_tar(tmp_path / "x.tar", members), errors="latin-1")
+    assert ds.batch([0, 1])[".é"] == [ds[0][".é"].read(), None] == [b"2", None]
+
+
+def test_published_and_scanned_indexes_inside_and_outside_the_arena(tmp_path, monkeypatch):
+    entries = write_shards(tmp_path, [3, 3, 3])
+    create_descriptor(entries[:1], tmp_path / "d.json")
+    monkeypatch.setattr(arena, "INDEXES", arena.Arena(1 << 20, 2))
+    ds = ShardListDataset([*ShardListDataset(tmp_path / "d.json").shards, *entries[1:]])
+    assert ds.batch(range(9))[".cls"].tolist() == list(range(9))

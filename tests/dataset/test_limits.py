@@ -174,9 +174,11 @@ def test_a_user_with_no_home(tmp_path):
 
 
 def test_iteration_holds_a_bounded_number_of_bytes(tmp_path):
-    ds = ShardListDataset(write_sparse(tmp_path / "x.tar", 100, 4 << 20))
+    (small,) = write_shards(tmp_path, [400])
+    ds = ShardListDataset([small, write_sparse(tmp_path / "x.tar", 100, 4 << 20)])
+    ds.batch(range(400))  # imports
     tracemalloc.start()
-    assert [sample[".cls"] for sample in ds] == list(range(100))
+    assert [sample[".cls"] for sample in ds] == [*range(400), *range(100)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40 << 20

@@ -214,3 +214,21 @@ def test_stats_close_and_lru_size(entries):
 def test_bad_options_are_refused_at_once(entries, option):
     with pytest.raises(ValueError, match=next(iter(option))[:5]):
         ShardListDataset(entries, **option)
+
+
+class Shorter(ShardListDataset):
+    def __len__(self):
+        return 3
+
+
+class Batching(ShardListDataset):
+    def __getitems__(self, indices):
+        self.batches = getattr(self, "batches", 0) + 1
+        return [sample[".cls"] for sample in super().__getitems__(indices)]
+
+
+def test_other_overrides_are_honoured_by_loops_and_views(entries):
+    assert [sample[".cls"] for sample in Shorter(entries)] == [0, 1, 2]
+    ds = Batching(entries, on_error="replace")
+    view = ds.select([5, 1])
+    assert (view.__getitems__([1, 0]), view.batch([0]).tolist(), ds.batches) == ([1, 5], [5], 2)

@@ -58,7 +58,7 @@ class Draft:
         self._to = destination
         self._space = destination.cache.space
         self._path = destination.draft_path()
-        self._reserved = self.size = 0
+        self._reserved = self.size = self._evictions = 0
         self._finished = False
         try:
             self.file: BinaryIO = open(self._path or "", "x+b", buffering=0)  # noqa: SIM115
@@ -109,6 +109,7 @@ class Draft:
                 path = self._publish(self._path, provenance)
         self._finished = True
         copy = ShardFile(self.file, path, provenance, self._to.entry, is_new=True)
+        copy.is_crowding = path is None or self._evictions > 0
         if hasattr(os, "fstatvfs"):
             disk = os.fstatvfs(self.file.fileno())
             copy.filled_disk = disk.f_bavail * disk.f_frsize < 2 * self.size
@@ -140,6 +141,7 @@ class Draft:
                         size - self._reserved, self._to.spare or ()
                     )
                     self._to.counts["evictions"] += evictions
+                    self._evictions += evictions
                 if not lacking or self._to.keep:
                     self._reserved = self.file.truncate(size)
                     break

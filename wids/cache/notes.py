@@ -1,5 +1,6 @@
 """What one process of a dataset learns about a host, kept for the others and for later workers."""
 
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -43,4 +44,5 @@ class SharedNotes:
         with suppress(OSError):
             (drafts := self._cache.space.drafts).mkdir(parents=True, exist_ok=True)
             with atomic_write(path, durable=False, scratch=drafts) as file:
+                os.chmod(file.name, 0o600)  # a signed URL lets anyone read the file
                 file.write(note)

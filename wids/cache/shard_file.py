@@ -44,6 +44,8 @@ class ShardFile:
     """For an unpacked copy of a local shard: the user's compressed file."""
     is_new: bool = False
     """Whether this is a copy that was made just now."""
+    is_crowding: bool = False
+    """For a new copy: whether it evicted others, or did not fit."""
     filled_disk: bool = False
     """For a new copy: whether its disk has hardly room for another."""
     members: Members | None = None
@@ -70,7 +72,8 @@ class ShardFile:
         try:
             return target is not None and not self.is_same(Stamp.of(target))
         except OSError:
-            return False  # a file that has lost its name is the same to those who have it open
+            # An evicted copy stays as it was. The user's file may have been moved and written to.
+            return self.entry is None
 
     def is_same(self, stamp: Stamp) -> bool:
         if self.entry is None:

@@ -108,9 +108,21 @@ class ShardIndex:
         lengths = self.rows[:, 3]
         return int(lengths[0]) if self.about.record_bytes and lengths.min() == lengths.max() else 0
 
-    def first_span(self) -> list[int]:
-        span: list[int] = self._records[:SPAN_BYTES].view("<i8").tolist()
-        return span
+    def outer_members(self) -> list[tuple[int, int, bytes]]:
+        """The start, end and name of the first sample's first member, and the last one's last."""
+        shapes, members = self.shape_table.split(b"\0"), []
+        for row, place in ((0, 0), (-1, -1)):
+            _, shape, at, key_bytes = self.rows[row].tolist()
+            fields = parse_shape(shapes[shape])
+            key_at = at + SPAN_BYTES * len(fields)
+            start, end = self._records[at:key_at].view("<i8").reshape(-1, 2)[place].tolist()
+            key = self._records[key_at : key_at + key_bytes].tobytes()
+            members.append((start, end, key + fields[place].name))
+        return members
+
+    def lists_the_same(self, other: "ShardIndex") -> bool:
+        sizes = self.about.shard_bytes, other.about.shard_bytes
+        return sizes[0] == sizes[1] and self._body() == other._body()
 
     def last_sample_lacks_fields(self) -> bool:
         """Whether it has fewer members than the sample before it, as after a cut."""

@@ -83,7 +83,8 @@ def collate_samples(samples: list[Any], keys: Keys) -> Any:
         }
     if all(isinstance(each, tuple) for each in samples) and len(set(map(len, samples))) == 1:
         columns = enumerate(zip(*samples, strict=True))
-        return tuple(collate(list(column), f"item {at}", keys) for at, column in columns)
+        make = getattr(type(samples[0]), "_make", tuple)  # a named tuple keeps its names
+        return make(collate(list(column), f"item {at}", keys) for at, column in columns)
     return collate(samples, "the sample", keys)
 
 
@@ -109,7 +110,10 @@ def collate(values: list[Any], name: object, keys: Keys) -> Any:
                     f"{tuple(value.shape)} for {keys()[place]!r}. Add a transform that resizes, "
                     "crops or pads it, or read a list of samples with ds.__getitems__(indices)."
                 )
-        return (torch if torch and all_are(torch.Tensor) else np).stack(values)
+        stacked = (torch if torch and all_are(torch.Tensor) else np).stack(values)
+        # As for numbers: 64-bit integers do not all fit a float.
+        has_long = any(str(each).endswith("int64") for each in {value.dtype for value in values})
+        return values if has_long and "int" not in str(stacked.dtype) else stacked
     return values
 
 

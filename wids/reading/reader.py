@@ -5,8 +5,6 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-import numpy as np
-
 from wids.codecs.decoder import decode, split_decoder
 from wids.errors import SampleError
 from wids.fields import FieldError, Sample
@@ -14,6 +12,7 @@ from wids.index.grouping import Ints
 from wids.reading import assemble, recovery
 from wids.reading.decode import Failures, FieldCodecs, decode_columns
 from wids.reading.recovery import OnError
+from wids.rows.numbering import as_indices
 from wids.rows.open_shards import PAUSE_SECONDS
 from wids.rows.rows import Column, RawColumns, Rows
 from wids.transforms import ToTuple, Transform
@@ -83,22 +82,22 @@ class Reader:
             values += assemble.picked(raw, columns, [shape[0] for shape in raw.shapes])
         return values
 
-    def in_order(self) -> Iterator[Any]:
+    def in_order(self, count: int) -> Iterator[Any]:
         """Gather ahead, by a bounded number of bytes, and decode each sample as it is asked for."""
-        index, size = 0, 1
-        while index < len(self._rows):
-            raw = self._rows.gather(np.arange(index, min(index + size, len(self._rows))))
-            largest = max(
-                each.index.about.shard_bytes // each.index.count for each in set(raw.shards)
-            )
-            size = max(1, min(4 * size, _ITERATION_BYTES // largest, _ITERATION_SAMPLES))
-            looked_at = monotonic()
+        rows, index, size = self._rows, 0, 1
+        while index < count:
+            indices = as_indices(range(index, min(index + size, count)), len(rows))
+            fitting = rows.whole.count_fitting(rows.in_whole(indices), _ITERATION_BYTES)
+            raw, size = rows.gather(indices[:fitting]), min(4 * fitting, _ITERATION_SAMPLES)
+            unchanged, looked_at = set(raw.shards), monotonic()
             samples = assemble.as_samples(raw, raw.columns)
             for shard, sample in zip(raw.shards, samples, strict=True):
                 if monotonic() > looked_at + PAUSE_SECONDS:
-                    if shard.source.has_changed():
+                    unchanged, looked_at = set(), monotonic()
+                if shard not in unchanged:
+                    if sample is not samples[0] and shard.source.has_changed():
                         break
-                    looked_at = monotonic()
+                    unchanged.add(shard)
                 yield self._decode_one(index, sample)
                 index += 1
 

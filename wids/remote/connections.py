@@ -21,6 +21,7 @@ from wids.remote import libraries, loop
 from wids.remote.filesystems import FsspecOrigin, StoreOrigin
 from wids.remote.host import Host
 from wids.remote.origin import Origin
+from wids.waiting import stall_seconds
 
 T = TypeVar("T")
 
@@ -150,7 +151,7 @@ class _LoginOrigin(BlockingOrigin):
 
 class SftpOrigin(_LoginOrigin):
     def connect(self) -> Any:
-        seconds = loop.stall_seconds()
+        seconds = stall_seconds()
         timeouts = dict.fromkeys(("timeout", "banner_timeout", "auth_timeout"), seconds)
         file_system = self.back_end(**(timeouts | self.settings))
         file_system.ftp.get_channel().settimeout(seconds)
@@ -170,7 +171,7 @@ class SftpOrigin(_LoginOrigin):
 
 class FtpOrigin(_LoginOrigin):
     def connect(self) -> Any:
-        return self.back_end(**({"timeout": loop.stall_seconds()} | self.settings))
+        return self.back_end(**({"timeout": stall_seconds()} | self.settings))
 
     def disconnect(self, file_system: Any) -> None:
         file_system.ftp.close()

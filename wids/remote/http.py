@@ -33,6 +33,7 @@ from wids.remote.origin import (
     Version,
     first_bytes,
 )
+from wids.waiting import stall_seconds
 
 Response = aiohttp.ClientResponse
 
@@ -47,7 +48,7 @@ class HttpOrigin(Origin):
         self.link = url
         """The http(s) URL of the file."""
         self.request_options = options
-        self.stall_seconds = loop.stall_seconds()
+        self.stall_seconds = stall_seconds()
         self._routes: dict[URL, tuple[URL, Route]] = {}
         self._resumable: Version | None = None
 

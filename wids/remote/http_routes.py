@@ -20,6 +20,7 @@ from yarl import URL
 
 from wids.process import per_process
 from wids.remote import loop
+from wids.waiting import stall_seconds
 
 _ROUTE_OPTIONS = ("proxy", "proxy_auth", "proxy_headers", "ssl")
 """These say how to reach any host. All other options may be credentials for one."""
@@ -66,7 +67,7 @@ async def route_to(url: URL, options: dict[str, Any]) -> Route:
 
 async def list_matches(pattern: str, url: URL, options: dict[str, Any]) -> list[str]:
     """The files that match, by the links in the server's folder pages. `url` is their host."""
-    seconds = loop.stall_seconds()
+    seconds = stall_seconds()
     timeout = aiohttp.ClientTimeout(total=10 * seconds, sock_connect=seconds, sock_read=seconds)
     # fsspec would carry our headers along a redirect to another host.
     options = options | {"allow_redirects": options == without_credentials(options)}

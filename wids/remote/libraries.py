@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from wids import urls
 from wids.errors import DownloadError
-from wids.remote import http_headers, loop
+from wids.remote import http_headers
 from wids.remote.origin import Origin, PassingError, RefusedError, UnreachableError
+from wids.waiting import stall_seconds
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ def importing(origin: Origin) -> Iterator[None]:
 
 async def call(origin: Origin, work: Awaitable[T], size: int = 0, timeouts: float = 1) -> T:
     """Await a library's request, which moves about `size` bytes."""
-    seconds = loop.stall_seconds() * (timeouts + size / _BYTES_PER_TIMEOUT)
+    seconds = stall_seconds() * (timeouts + size / _BYTES_PER_TIMEOUT)
     origin.counts["requests"] += 1
     with faults(origin), importing(origin):
         try:

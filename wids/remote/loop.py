@@ -81,11 +81,6 @@ async def in_thread(call: Callable[..., T], *arguments: Any) -> T:
     return await asyncio.get_running_loop().run_in_executor(None, call, *arguments)
 
 
-def stall_seconds(default: float = 30) -> float:
-    """How long a transfer may be silent, or slower than the minimum rate."""
-    return float(os.environ.get("WIDS_TIMEOUT") or default)
-
-
 class Pace:
     """The time by which a transfer must have made progress. One that keeps up has no limit."""
 

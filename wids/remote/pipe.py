@@ -18,9 +18,9 @@ from wids import urls
 from wids.errors import DownloadError
 from wids.forking import allow_fork
 from wids.process import ThreadPool
-from wids.remote.loop import Pace, stall_seconds
+from wids.remote.loop import Pace
 from wids.remote.origin import Body, DamagedError, Origin, PassingError, UnreachableError, Version
-from wids.waiting import Wait
+from wids.waiting import Wait, stall_seconds
 
 T = TypeVar("T")
 

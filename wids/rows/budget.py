@@ -44,7 +44,7 @@ def after_opening(shard: Shard) -> None:
         close_oldest(max(holders, key=lambda holder: len(holder.shards)), excess)
     if isinstance(shard.source, FileSource) and (file := shard.source.file).entry is not None:
         _release_thread()
-        if file.is_new:
+        if file.is_crowding:
             _release_copies(disk_is_full=file.filled_disk)
 
 

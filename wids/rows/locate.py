@@ -133,7 +133,7 @@ def _locate_any(
             return arena.INDEXES.words.take(places)
         indexes = [shards[owner].index.words for owner in owners.tolist()]
         last_words = np.fromiter(map(len, indexes), np.int64, len(indexes)) - 1
-        places = np.minimum(places - at.start.clip(0)[owners], last_words)
+        places = (places - at.start.clip(0)[owners]).clip(0, last_words)
         return np.array([list(map(getitem, indexes, row)) for row in places.tolist()], np.uint64)
 
     # A row is four 32-bit numbers: first member, shape, record and key length.

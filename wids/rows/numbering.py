@@ -38,6 +38,8 @@ def as_indices(indices: Indices, length: int) -> Ints:
             struct.pack_into(f"{len(indices)}q", array.data, 0, *indices)
             if np.maximum.reduce(array.view(np.uint64)) < length:
                 return array
+    if isinstance(indices, int | slice):
+        raise TypeError(f"Indices must be a sequence of integers, such as a range, not {indices}.")
     if isinstance(indices, range):
         array = np.arange(indices.start, indices.stop, indices.step)
     else:

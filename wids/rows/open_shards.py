@@ -99,8 +99,8 @@ class OpenShards:
                 if cause := causes.get(shard.source):
                     attempts[number] += 1
                     held[number] = self._reopen(number, shard, cause, attempts[number])
-                    # Kept open, so that a second eviction cannot undo this.
-                    handles.append(getattr(held[number].source, "handle", None))
+                    if attempts[number] > 1:  # evicted again before its turn came, so keep it open
+                        handles.append(getattr(held[number].source, "handle", None))
             try:
                 return read([held[number] for number in numbers])
             except StaleError as error:

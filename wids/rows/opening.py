@@ -20,8 +20,9 @@ from wids.ref import ShardRef
 from wids.rows import budget
 from wids.sources.mapped import MappedSource
 from wids.sources.positional import PositionalSource
-from wids.sources.proof import FileSource, HashMismatchError
-from wids.sources.source import Source, StaleError
+from wids.sources.proof import FileSource, HashMismatchError, ends_fit
+from wids.sources.source import Source
+from wids.tar.offsets import OffsetReader
 
 if TYPE_CHECKING:
     from wids.rows.downloads import Downloads
@@ -30,7 +31,6 @@ logger = logging.getLogger("wids")
 
 MAX_ATTEMPTS = 3
 """To open and read a shard that keeps changing."""
-_MAX_PROBE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -120,9 +120,6 @@ class Opener:
                 # Touching a map beyond the end of its file would be a SIGBUS.
                 if file.has_changed(file.file.fileno()):
                     raise ShardChangedError.of(ref.label)
-            if self._is_outgrown(source, index):
-                self.outgrown.add(number)
-                raise ShardChangedError.of(ref.label)
         except ShardError as error:
             # An older copy may have been damaged on the disk, or its command's output has changed.
             is_suspect = file.entry and not (file.is_new or isinstance(error, DuplicateMemberError))
@@ -135,15 +132,17 @@ class Opener:
     def _index(self, number: int, ref: ShardRef, file: ShardFile) -> ShardIndex:
         # A download is scanned as it arrives, so it needs the published index only for its hashes.
         is_wanted = file.entry is None or (self.options.check and ref.md5sum and not file.original)
-        if is_wanted and (index := self._published(ref)):
-            if index.about.shard_bytes == file.stamp.size and number not in self.outgrown:
-                return index
-            if self.options.check and index.about.md5sum:
-                raise HashMismatchError(
-                    f"{ref.label} has {file.stamp.size} bytes, but had {index.about.shard_bytes} "
-                    f"when it was indexed. {ref.REPAIR}"
-                )
-        return scanned_index(self.store.cache, file, ref, self.rules)
+        published = self._published(ref) if is_wanted and number not in self.outgrown else None
+        if published and published.count and ends_fit(OffsetReader(file.file), published):
+            return published
+        scanned = scanned_index(self.store.cache, file, ref, self.rules)
+        if published and published.lists_the_same(scanned):
+            return published
+        if published and self.options.check and published.about.md5sum:
+            raise HashMismatchError(
+                f"{ref.label} holds other members than when it was indexed. {ref.REPAIR}"
+            )
+        return scanned
 
     def _published(self, ref: ShardRef) -> ShardIndex | None:
         is_comparable = not self.rules.rename and ref.rules(self.rules).recorded() == ref.grouping
@@ -171,15 +170,3 @@ class Opener:
             if mapping := map_file() or (budget.close_idle_maps() and map_file()):
                 return MappedSource(file, ref, index, check, mapping)
         return PositionalSource(file, ref, index, check)
-
-    def _is_outgrown(self, source: MappedSource | PositionalSource, index: ShardIndex) -> bool:
-        """Try a published index on one member, or queries would give keys that are gone."""
-        if source.checks_all or not index.is_published or not index.count:
-            return False
-        start, end = index.first_span()
-        try:
-            if end - start <= _MAX_PROBE_BYTES:
-                source.read([(start, end, b"/", int(index.checks[0]))])
-        except StaleError:
-            return True
-        return False

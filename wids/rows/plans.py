@@ -43,10 +43,12 @@ class Planner:
     def _make(self, shape_text: bytes, fields: Choices | None, shard: str) -> Plan:
         shape = parse_shape(shape_text)
         names = tuple(self.codec.decode(field.name, shard) for field in shape)
+        last_places = {name: place for place, name in enumerate(names)}
         chosen = fields and {choose(alternatives, names) for alternatives in fields}
         members = tuple(
             Wanted(names[place], field.name, place, field.sparse)
             for place, field in enumerate(shape)
-            if not chosen or place in chosen
+            # Two raw names can decode to one text. The last counts, as it would in a dict.
+            if (place in chosen if chosen else last_places[names[place]] == place)
         )
         return Plan(members, tuple(member.field for member in members), names)

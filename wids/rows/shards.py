@@ -189,6 +189,13 @@ class ShardRows:
                 lambda shards: advise(locate(shards, indices, self._fields)),
             )
 
+    def count_fitting(self, indices: Ints, most_bytes: int) -> int:
+        """How many of the first of these samples have that many bytes at most; at least one."""
+        shards = self._open.get(self.numbering.shards_of(indices).tolist())
+        table = locate(shards, indices, self._fields).table
+        sizes = np.bincount(table.owners, table.ends - table.starts, len(indices))
+        return max(1, int(sizes.cumsum().searchsorted(most_bytes, "right")))
+
     def prefetch(self, indices: Ints) -> None:
         if self.layout.remote:
             numbers = self.numbering.shards_of(indices)

@@ -4,9 +4,9 @@ import os
 import sys
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from wids.sources.source import Span, SpanTable, StaleError, pieces
 from wids.tar.header import BLOCK
 from wids.tar.offsets import OffsetReader
 
+T = TypeVar("T")
 Stretches = list[tuple[int, int]]
 """The start and end of some parts of a file."""
 
@@ -51,7 +52,7 @@ def _most_descriptors() -> int:
     import resource
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return _MAX_DESCRIPTORS if limit < 0 else min(_MAX_DESCRIPTORS, limit // 8)
+    return _MAX_DESCRIPTORS if limit < 0 else min(_MAX_DESCRIPTORS, limit // 4)
 
 
 class PositionalSource(FileSource):
@@ -90,8 +91,8 @@ class PositionalSource(FileSource):
             return _gather_large(sources, table)
         by_source, starts = _plan_reads(sources, table)
         read = [bytes(BLOCK)]
-        for source, stretches in _prefetching(by_source, len(sources)):
-            read += source._read_pieces(stretches)
+        for pieces_read in _for_each(by_source, len(sources), PositionalSource._read_pieces):
+            read += pieces_read
         buffer = b"".join([*read, bytes(BLOCK)])
         memory = Memory(buffer, np.frombuffer(buffer, "<u8"), len(buffer) - BLOCK)
         values, unproven = copy_and_prove(sources, table, memory, starts + BLOCK)
@@ -101,8 +102,7 @@ class PositionalSource(FileSource):
 
     @staticmethod
     def advise(sources: Sequence["PositionalSource"], table: SpanTable) -> None:
-        for _ in _prefetching(_plan_reads(sources, table)[0], len(sources)):
-            pass
+        _for_each(_plan_reads(sources, table)[0], len(sources), lambda *_: None)
 
     def _read_pieces(self, stretches: Stretches) -> list[bytes]:
         try:
@@ -168,17 +168,26 @@ def _plan_reads(
 def _gather_large(sources: Sequence[PositionalSource], table: SpanTable) -> list[bytes]:
     """Shard by shard, which spares the copy into one buffer."""
     values, groups = [b""] * len(table.starts), table.by_source(sources)
-    for source, _ in _prefetching(_plan_reads(sources, table)[0], len(sources)):
+
+    def read(source: PositionalSource, _: Stretches) -> None:
         rows, spans = groups.get(source, ([], []))
         for row, value in zip(rows, source.read(spans), strict=True):
             values[row] = value
+
+    _for_each(_plan_reads(sources, table)[0], len(sources), read)
     return values
 
 
-def _prefetching(
-    by_source: dict[PositionalSource, Stretches], samples: int
-) -> Iterator[tuple[PositionalSource, Stretches]]:
-    """Yield each source's stretches, once the disk or the server has been asked for many."""
+def _for_each(
+    by_source: dict[PositionalSource, Stretches],
+    samples: int,
+    read: Callable[[PositionalSource, Stretches], T],
+) -> list[T]:
+    """Call `read` once the disk or the server has been asked for many sources' stretches.
+
+    One error names all the stale sources, so that the batch is read again only once.
+    """
+    results, causes = [], {}
     is_cold, items = paging.disk.is_cold(samples), list(by_source.items())
     # No more at once than stay open, or each file would be opened twice.
     step = max(1, _most_descriptors())
@@ -187,4 +196,11 @@ def _prefetching(
             # Reads from a server do not always count as disk activity.
             if is_cold or mounts.is_network(source.file.device):
                 source._prefetch(stretches)
-        yield from some
+        for source, stretches in some:
+            try:
+                results.append(read(source, stretches))
+            except StaleError as error:
+                causes.update(error.causes)
+    if causes:
+        raise StaleError(causes)
+    return results

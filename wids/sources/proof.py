@@ -24,7 +24,8 @@ from wids.index.stored import ShardIndex, member_check
 from wids.ref import ShardRef
 from wids.sources.copying import Memory, copy_spans, hash_spans
 from wids.sources.source import Span, SpanTable, StaleError
-from wids.tar.header import BLOCK
+from wids.tar.header import BLOCK, padded
+from wids.tar.offsets import OffsetReader
 
 NAME_BYTES = 96
 """Names this long may have been cut to fit the header, so they prove nothing."""
@@ -77,6 +78,23 @@ def unfitting_headers(
     digits ^= _HIGH_DIGITS.take(sizes >> 12 & 0x1FF) | _LOW_DIGITS.take(sizes & 0xFFF)
     found[:-1] ^= names
     return np.flatnonzero(found.any(axis=0)) if np.count_nonzero(found) else None
+
+
+def ends_fit(reader: OffsetReader, index: ShardIndex) -> bool:
+    """Whether a file begins and ends as a published index says. If not, only a scan can tell.
+
+    Reads prove their own members. This is for queries, and for members that were appended.
+    """
+    if reader.size != index.about.shard_bytes:
+        return False
+    for start, end, name in index.outer_members():
+        before = reader.read(max(0, start - 2 * BLOCK), min(start, 2 * BLOCK))
+        at = len(before)
+        if not (
+            header_fits(before, at, at + end - start, name) or long_name_fits(before, at, name)
+        ):
+            return False
+    return not reader.read(padded(end), BLOCK).strip(b"\0")
 
 
 class HashMismatchError(ShardError):
