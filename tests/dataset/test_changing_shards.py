@@ -5,6 +5,7 @@ import pickle
 import shutil
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from helpers import cached_shards, run_python, tar_bytes, text_of, write_shards, write_tar
@@ -293,15 +294,19 @@ def test_a_shard_that_changes_during_its_scan(tmp_path, monkeypatch):
 
 
 def test_a_rewrite_within_one_tick_of_the_file_systems_clock(tmp_path, monkeypatch):
-    stamp_of, tick = files.Stamp.of, 10**7
+    clock = SimpleNamespace(now=1000.001, written=0)
+    stamp_of = files.Stamp.of
 
-    def coarsely(file):
-        stamp = stamp_of(file)
-        times = (time // tick * tick + 1 for time in (stamp.mtime_ns, stamp.ctime_ns))
-        return files.Stamp(stamp.size, stamp.inode, *times)
+    def sleep(seconds):
+        clock.now += seconds
 
-    monkeypatch.setattr(files.Stamp, "of", coarsely)
-    versions = [tar_bytes(named(f"v{n}-", 1)) for n in range(30)]
-    for number, data in enumerate(versions):
-        (tmp_path / "x.tar").write_bytes(data)
-        assert ShardListDataset(tmp_path / "x.tar").column("__key__") == [f"v{number}-0000"]
+    monkeypatch.setattr(files, "time", SimpleNamespace(time=lambda: clock.now, sleep=sleep))
+    monkeypatch.setattr(
+        files.Stamp,
+        "of",
+        lambda file: stamp_of(file)._replace(mtime_ns=clock.written, ctime_ns=clock.written),
+    )
+    for key in "abc":
+        write_tar(tmp_path / "x.tar", [(f"{key}.txt", b"")])
+        clock.written = int(clock.now * 100) * 10**7 + 1  # it ticks every 10 ms
+        assert ShardListDataset(tmp_path / "x.tar").column("__key__") == [key]
