@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import hub, reading, remote, report, sampling, scale
+from benchmarks import hub, reading, remote, report, sampling, scale, tables
 from benchmarks.harness import ROOT, Bench
 
 RELEASE_COMMIT = "f11a300"
@@ -38,6 +38,7 @@ SECTIONS = {
         scale.many_keys,
         scale.page_tables,
     ],
+    "tables": [tables.json_value, tables.image_size],
     "remote": [remote.first_sample, remote.batches, remote.cached, hub.shuffled_epoch],
     "samplers": [_samplers],
     "tools": [_tools],

@@ -30,12 +30,15 @@ def data(tmp_path, monkeypatch):
                 "__key__": f"{number:06}",
                 "jpg": Image.new("RGB", (32, 32)),
                 "cls": number % 10,
+                "json": {"score": number / 10},
             }
             writer.write(sample | ({"txt": "a caption"} if number % 2 else {}))
     return tmp_path / "data"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/reading.md", "docs/remote.md", "docs/api.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/reading.md", "docs/remote.md", "docs/api.md", "docs/tables.md"]
+)
 def test_examples_run(page, data):
     if page == "README.md":
         pytest.importorskip("torch")

@@ -39,6 +39,7 @@ def widsindex() -> None:
 @click.option("-i", "--info", help="A description, or a file that holds one.")
 @click.option("-b", "--base", metavar="URL", help="Where readers will find the shards.")
 @cli_options.skip_bad
+@cli_options.published_table
 @cli_options.force
 @cli_options.whole_pass
 @cli_options.reading
@@ -70,6 +71,7 @@ def create(sources: Sequence[str], info: str | None, jobs: int | None, **options
 @click.option("-B", "--rebase", is_flag=True, help="Move the shards' common folder into the base.")
 @click.option("-d", "--dir", "directory", metavar="URL", help="Set the folder in each shard's URL.")
 @click.option("-D", "--nodir", is_flag=True, help="Remove the folder from each shard's URL.")
+@cli_options.published_table
 @cli_options.whole_pass
 @cli_options.reading
 def update(nodir: bool, jobs: int | None, **options: Any) -> None:
@@ -161,6 +163,39 @@ def sample(
         print(terminal.plain_sample(found))
     else:
         print(*terminal.sample_lines(terminal.plain_sample(found), width), sep="\n")
+
+
+@widsindex.command()
+@cli_options.sources
+@click.option("-c", "--columns", required=True, help='Such as "__key__ json:score jpg@width".')
+@click.option("-o", "--output", default="table.parquet", show_default=True, help="Or NAME.csv.")
+@click.option("--plain", is_flag=True, help="CSV for programs: text is not guarded.")
+@cli_options.force
+@cli_options.skip_bad
+@cli_options.base
+@cli_options.reading
+def table(
+    sources: Sequence[str], columns: str, output: str, plain: bool, overwrite: bool, **options: Any
+) -> None:
+    """Write columns of all samples as Parquet or CSV."""
+    from wids.rows.shards import open_rows
+    from wids.tables.saving import save_csv, save_parquet
+    from wids.tables.table import table_of
+    from wids.writing.publish import output_path
+
+    ending, path = os.path.splitext(output)[1].lower(), output_path(output)
+    if ending not in (".parquet", ".csv") or (plain and ending != ".csv"):
+        raise click.UsageError("--output must end in .parquet or .csv, and with --plain in .csv.")
+    if path.exists() and not overwrite:
+        raise FileExistsError(
+            f"{output} exists. Choose another output, or replace it with --force."
+        )
+    found = table_of(open_rows(as_shards(sources), **given(options)), columns)
+    if ending == ".csv":
+        save_csv(found, path, plain=plain)
+    else:
+        save_parquet(found, path)
+    print(f"{printable(output)}: rows {len(found):,}, columns {found.num_columns}")
 
 
 @widsindex.command()

@@ -84,6 +84,9 @@ storage_options = click.option(
     callback=_parse_storage_options,
     help="Options for fsspec, such as credentials.",
 )
+published_table = click.option(
+    "--table", metavar="COLUMNS", help='Publish columns, such as "json:score jpg@width", or none.'
+)
 reading = _combined(
     click.option(
         "--duplicates",

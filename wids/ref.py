@@ -20,6 +20,8 @@ class ShardRef:
     dataset: str = ""
     grouping: dict[str, str] = field(default_factory=dict)
     """The grouping options that its descriptor records."""
+    table: str = ""
+    """The URL of its published columns."""
 
     REPAIR: ClassVar[str] = (
         "If the shard is as it should be, repair the descriptor: "

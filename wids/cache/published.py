@@ -46,8 +46,22 @@ def fetch_published(
     store: Store, ref: ShardRef, rules: Rules, *, fetch: Fetch = "patiently"
 ) -> bytes:
     """Read the index from where it is published, and check it."""
-    label = urls.redact(ref.index)
-    if (path := urls.path_if_local(ref.index)) is not None:
+    data = read_published(store, ref.index, fetch)
+    try:
+        index = _checked(ShardIndex(data), ref, rules)
+        index.check_foreign()
+        _check_whole(index)
+    except DamagedIndexError as error:
+        raise DamagedIndexError(
+            f"{urls.redact(ref.index)} cannot serve {ref.label}: {error}. {ref.REPAIR}"
+        ) from None
+    return data
+
+
+def read_published(store: Store, url: str, fetch: Fetch = "patiently") -> bytes:
+    """The bytes of an index or a table that a descriptor names."""
+    label = urls.redact(url)
+    if (path := urls.path_if_local(url)) is not None:
         try:
             with open_regular(path) as file:
                 data: bytes | None = file.read()
@@ -56,20 +70,10 @@ def fetch_published(
     else:
         ask = store.remote.ask if fetch == "patiently" else store.remote.ask_if_reachable
         data = (
-            None
-            if fetch == "no"
-            else ask(ref.index, lambda origin: origin.read(limits.MAX_INDEX_BYTES))
+            None if fetch == "no" else ask(url, lambda origin: origin.read(limits.MAX_INDEX_BYTES))
         )
     if data is None:
         raise UnansweredError(f"{label} cannot be reached.")
-    try:
-        index = _checked(ShardIndex(data), ref, rules)
-        index.check_foreign()
-        _check_whole(index)
-    except DamagedIndexError as error:
-        raise DamagedIndexError(
-            f"{label} cannot serve {ref.label}: {error}. {ref.REPAIR}"
-        ) from None
     return data
 
 

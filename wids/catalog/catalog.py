@@ -17,7 +17,14 @@ from wids.cache.store import Store
 from wids.catalog import descriptor, naming
 from wids.catalog.bad_shards import HOW_TO_SKIP, is_bad_shard, is_in_doubt, report_skipped
 from wids.catalog.descriptor import Part
-from wids.catalog.entries import UNCOUNTED, ShardEntries, ShardEntry, checked_md5sum
+from wids.catalog.entries import (
+    PUBLISHED,
+    TABLE,
+    UNCOUNTED,
+    ShardEntries,
+    ShardEntry,
+    checked_md5sum,
+)
 from wids.catalog.lists import split_names
 from wids.catalog.place import Place
 from wids.catalog.weights import shares_of
@@ -236,7 +243,7 @@ def _urls_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, Mapping):
-        for key in ("url", "index", "base", "source_url", "shardlist", "datasets"):
+        for key in ("url", *PUBLISHED, "base", "source_url", "shardlist", "datasets"):
             yield from _urls_in(value.get(key))
     elif isinstance(value, list | tuple):
         for item in value:
@@ -253,6 +260,7 @@ def _as_ref(entry: ShardEntry, part: Part) -> ShardRef:
         entry.get("index", ""),
         part.names[-1],
         part.grouping,
+        entry.get(TABLE, ""),
     )
 
 

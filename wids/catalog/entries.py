@@ -17,6 +17,11 @@ from wids.errors import DescriptorError
 
 ShardEntry = dict[str, Any]
 
+TABLE = "wids_table"
+"""The prefix keeps it apart from the keys that users add to entries."""
+PUBLISHED = ("index", TABLE)
+"""The keys that name the files which are published about a shard."""
+
 UNCOUNTED = -1
 _CHUNK = 16
 
@@ -58,7 +63,9 @@ class ShardEntries:
         return chunk
 
     def _resolved(self, entry: ShardEntry) -> ShardEntry:
-        links = {key: self.place.resolve(entry[key]) for key in ("url", "index") if entry.get(key)}
+        links = {
+            key: self.place.resolve(entry[key]) for key in ("url", *PUBLISHED) if entry.get(key)
+        }
         return entry | links
 
 
@@ -94,6 +101,7 @@ class _CleanEntry(msgspec.Struct, gc=False):
     filesize: _Count = 0
     md5sum: Annotated[str, msgspec.Meta(min_length=32, max_length=32)] = ""
     index: str = ""
+    wids_table: str = ""
 
 
 def _clean(item: Any, where: str) -> ShardEntry:
@@ -108,7 +116,7 @@ def _clean(item: Any, where: str) -> ShardEntry:
             f"but found {found}."
         )
     entry = dict(item)
-    for key in ("url", "index", "md5sum", "nsamples", "filesize"):
+    for key in ("url", *PUBLISHED, "md5sum", "nsamples", "filesize"):
         value = entry.get(key)
         if value is None or (isinstance(value, str) and not value):
             entry.pop(key, None)

@@ -33,7 +33,9 @@ def shard_versions(
     states: list[object] = []
     for number, ref in zip(numbers, refs, strict=True):
         if (path := rows.store.local_path(ref.url)) is None:
-            states.append(ref.md5sum)
+            # Any descriptor can claim a checksum, so what its own files say is kept apart.
+            published = urls.without_query(ref.index), urls.without_query(ref.table)
+            states.append(ref.md5sum and (ref.md5sum, published))
             continue
         stamp = stamp_of(path)
         states.append((path, stamp and tuple(stamp), ref.index, rows.is_outgrown(number)))

@@ -1,4 +1,4 @@
-"""Columns about samples, as Arrow arrays. Its modules import pyarrow, and never torch.
+"""Columns about samples, as Arrow arrays. Nothing here imports torch.
 
 `table.table_of(rows, columns)` gives the columns of all of some `Rows`, in their order.
 `table.shard_table(whole, number, columns)` gives those of one shard, and opens no other.

@@ -55,6 +55,11 @@ def parse_columns(columns: FieldNames) -> dict[str, ColumnSpec]:
     return {name: _parse(name) for name in column_names(columns)}
 
 
+def stored_specs(named: dict[str, ColumnSpec]) -> list[ColumnSpec]:
+    """Each distinct column that has to be worked out from the shards."""
+    return [spec for spec in dict.fromkeys(named.values()) if not spec.is_place]
+
+
 def inner_ending(field: str) -> str:
     """ "json" for "meta.json" and for "meta.json.gz"."""
     return table.ending_of(table.split_gzip(field)[0])

@@ -68,12 +68,16 @@ def extract(
     return arrays
 
 
+def no_beat() -> None:
+    """For work that no other process waits for."""
+
+
 def typed(spec: ColumnSpec, values: list[Any]) -> pa.Array:
-    """A measure has its type even where no sample has the field. Raises `MisfitError`."""
-    array = as_array(values)
-    if spec.measure and pa.types.is_null(array.type):
-        return array.cast(pa.float64() if spec.measure == "seconds" else pa.int64())
-    return array
+    """Keys and measures have their type even where there is no value. Raises `MisfitError`."""
+    if spec.is_key or spec.measure:
+        number = pa.float64() if spec.measure == "seconds" else pa.int64()
+        return as_array(values, pa.string() if spec.is_key else number)
+    return as_array(values)
 
 
 def _keys(shard: Shard, codec: NameCodec) -> pa.Array:
@@ -114,10 +118,9 @@ def _values(located: Located, specs: Sequence[ColumnSpec], codec: NameCodec) -> 
         try:
             found = [data] if specs[0].measure == BYTES else values_of(field, data, specs)
         except DamagedMemberError as damage:
-            if isinstance(cause := damage.cause, ImportError):
-                raise ImportError(f"For the column {str(specs[0])!r}, {cause}") from cause
             index = int(located.indices[places[damage.row] if places else damage.row])
-            raise _at(located.shards[0], index, FieldError.decoding(field, cause)) from cause
+            error = FieldError.decoding(field, damage.cause)
+            raise _at(located.shards[0], index, error) from damage.cause
         if places is None:
             return found
         for column, values in zip(columns, found, strict=True):

@@ -1,5 +1,6 @@
 """The table of some rows, put together from each shard's columns."""
 
+import logging
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from wids.errors import SampleError
+from wids.errors import SampleError, WidsError
 from wids.fields import FieldNames
 from wids.forking import delay_fork
 from wids.index.grouping import Ints
@@ -18,10 +19,13 @@ from wids.progress import ProgressBar
 from wids.rows.rows import Rows
 from wids.rows.shards import ShardRows
 from wids.rows.versions import joint_version, shard_versions
-from wids.tables.columns import ColumnSpec, parse_columns
-from wids.tables.extract import Arrays, Beat, extract, typed
+from wids.tables.columns import ColumnSpec, parse_columns, stored_specs
+from wids.tables.extract import Arrays, Beat, extract, no_beat, typed
 from wids.tables.kept import kept_columns
+from wids.tables.published import PublishedTable, can_serve
 from wids.tables.types import unify
+
+logger = logging.getLogger("wids")
 
 _THREADS = 8
 _MAX_CHUNK_BYTES = (1 << 31) - 1
@@ -32,7 +36,7 @@ _MAX_CHUNK_BYTES = (1 << 31) - 1
 def table_of(rows: Rows, columns: FieldNames) -> pa.Table:
     """Row `i` describes `rows`' sample `i`. Only the shards that hold such a sample are read."""
     named = parse_columns(columns)
-    whole, specs = rows.whole, _stored(named)
+    whole, specs = rows.whole, stored_specs(named)
     indices = None if rows.selected is None else rows.in_whole(np.arange(len(rows)))
     arrays: Arrays = {}
     if specs:
@@ -52,10 +56,10 @@ def shard_table(whole: ShardRows, number: int, columns: FieldNames) -> pa.Table:
     """The table of one shard. Its types are its own: `table_of` may have to widen them."""
     named = parse_columns(columns)
     indices = np.arange(*whole.numbering.starts[number : number + 2])
-    specs = _stored(named)
+    specs = stored_specs(named)
     arrays = _no_rows(specs)
     if specs and len(indices):
-        arrays = _of_shard(whole, number, shard_versions(whole, [number])[0], specs, _no_beat)
+        arrays = _of_shard(whole, number, shard_versions(whole, [number])[0], specs, no_beat)
     return pa.table(
         {
             name: _places(whole, name, indices) if spec.is_place else arrays[spec]
@@ -64,16 +68,8 @@ def shard_table(whole: ShardRows, number: int, columns: FieldNames) -> pa.Table:
     )
 
 
-def _stored(named: dict[str, ColumnSpec]) -> list[ColumnSpec]:
-    return [spec for spec in dict.fromkeys(named.values()) if not spec.is_place]
-
-
 def _no_rows(specs: Sequence[ColumnSpec]) -> Arrays:
-    return {spec: pa.array([], pa.string()) if spec.is_key else typed(spec, []) for spec in specs}
-
-
-def _no_beat() -> None:
-    """For work that no other process waits for."""
+    return {spec: typed(spec, []) for spec in specs}
 
 
 def _of_all(whole: ShardRows, specs: Sequence[ColumnSpec]) -> Arrays:
@@ -109,14 +105,14 @@ def _of_some(whole: ShardRows, specs: Sequence[ColumnSpec], indices: Ints) -> Ar
     def work(number: int) -> Arrays:
         rows = indices[places[number]] - whole.numbering.starts[number]
         try:
-            arrays = _of_shard(whole, number, versions[number], specs, _no_beat)
+            arrays = _of_shard(whole, number, versions[number], specs, no_beat)
         except SampleError:
-            return _read(whole, number, specs, _no_beat, rows)
+            return _read(whole, number, specs, no_beat, rows)
         return {spec: array.take(rows) for spec, array in arrays.items()}
 
     order = np.empty_like(indices)
     order[np.concatenate(list(places.values()))] = np.arange(len(indices))
-    arrays = _each_shard(whole, list(places), specs, work, _no_beat)
+    arrays = _each_shard(whole, list(places), specs, work, no_beat)
     return {spec: _take(array, order) for spec, array in arrays.items()}
 
 
@@ -152,11 +148,34 @@ def _of_shard(
             inner_beat()
             outer_beat()
 
-        return _read(whole, number, due, beat)
+        arrays = _published(whole, number, due)
+        rest = [spec for spec in due if spec not in arrays]
+        return arrays | _read(whole, number, rest, beat) if rest else arrays
 
     what = f"work out the table of {whole.catalog[number].label}"
     kept = kept_columns(whole.store.cache, version, specs, make, what)
     return {spec: array.chunk(0) for spec, array in kept.items()}
+
+
+def _published(whole: ShardRows, number: int, specs: Sequence[ColumnSpec]) -> Arrays:
+    """Only for remote shards. A local one is cheap to read, and may have been written since."""
+    ref = whole.catalog[number]
+    if not can_serve(ref, whole.rules) or whole.store.local_path(ref.url) is not None:
+        return {}
+    from wids.remote.origin import PassingError  # local data never pays for this import
+
+    try:
+        return PublishedTable(whole.store, ref).arrays(specs)
+    except PassingError:
+        raise
+    except WidsError as error:
+        logger.info("%s", error)
+        warnings.warn(
+            f"A published table of {ref.dataset!r} is missing, damaged or of another shard, so the "
+            "shard itself is read. `widsindex verify` says which.",
+            stacklevel=1,
+        )
+        return {}
 
 
 def _read(

@@ -37,27 +37,28 @@ class MisfitError(Exception):
         self.row = row
 
 
-def as_array(values: list[Any]) -> pa.Array:
-    """Raises `MisfitError`."""
+def as_array(values: list[Any], kind: pa.DataType | None = None) -> pa.Array:
+    """Raises `MisfitError`, also if the values' own type is not the `kind` that is given."""
+
+    def refusal(last_row: int) -> str:
+        try:
+            _convert(values[: last_row + 1], kind)
+        except _REFUSALS as error:
+            return str(error)
+        return ""
+
     try:
-        return _convert(values)
+        return _convert(values, kind)
     except _REFUSALS:
-        row = bisect.bisect_left(
-            range(len(values)), True, key=lambda n: bool(_refusal(values[: n + 1]))
-        )
-        raise MisfitError(row, _refusal(values[: row + 1])) from None
+        row = bisect.bisect_left(range(len(values)), True, key=lambda row: bool(refusal(row)))
+        raise MisfitError(row, refusal(row)) from None
 
 
-def _refusal(values: list[Any]) -> str:
-    try:
-        _convert(values)
-    except _REFUSALS as error:
-        return str(error)
-    return ""
-
-
-def _convert(values: list[Any]) -> pa.Array:
-    array = pa.array(values, _type_of(values, 0))
+def _convert(values: list[Any], kind: pa.DataType | None) -> pa.Array:
+    own = _type_of(values, 0)
+    if kind is not None and _common_type(own, kind) != kind:
+        raise ValueError(f"it is {own}, not {kind}")
+    array = pa.array(values, own if kind is None else kind)
     if isinstance(array, pa.ChunkedArray):
         raise ValueError("one shard's values may take 2 GiB at most")
     return array

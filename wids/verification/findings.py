@@ -28,6 +28,7 @@ KINDS = {
     "filesize": Kind(True, "shards with a wrong filesize", _RECOUNT),
     "md5sum": Kind(True, "shards with a wrong md5sum", _RECOUNT),
     "wrong-index": Kind(True, "published indexes that do not fit their shard", _RECOUNT),
+    "wrong-table": Kind(True, "published tables that do not fit their shard", _RECOUNT),
     "repeated-name": Kind(
         True,
         "names that repeat within a shard",
@@ -43,6 +44,11 @@ KINDS = {
         "published indexes that cannot be fetched",
         "Copy the .wids folder along with the descriptor. Without it, remote shards are "
         "downloaded whole.",
+    ),
+    "missing-table": Kind(
+        False,
+        "published tables that cannot be fetched",
+        "Copy the .wids folder along with the descriptor. Without it, ds.table reads the shards.",
     ),
     "repeated-key": Kind(
         False,

@@ -16,7 +16,7 @@ from wids.cache.indexes import scanned_index, seems_cut
 from wids.cache.published import fetch_published
 from wids.cache.store import Store
 from wids.codecs import decoder
-from wids.errors import DownloadError, DuplicateMemberError, ShardError
+from wids.errors import DownloadError, DuplicateMemberError, SampleError, ShardError
 from wids.fields import FieldError, normal
 from wids.files import Buffer, map_file
 from wids.index.container import DamagedIndexError
@@ -77,6 +77,8 @@ def inspect(ref: ShardRef, *, store: Store, rules: Rules, md5: bool, decode: boo
         _compare(findings, ref, "nsamples", index.count)
     if ref.index and rules.rename is None and not findings:
         _check_published(findings, ref, rules, store, index, data, md5)
+    if ref.table and not any(each.breaks_reading for each in findings.values()):
+        _check_table(findings, ref, rules, store, index, md5)
     _check_ending(findings, ref, index)
     _check_names(findings, ref, members, rules)
     if not index.count:
@@ -155,6 +157,28 @@ def _check_published(
         # With a checksum, an index covers the members' data, which `md5=False` leaves unread.
         if (md5 or not md5sum) and published != index.published(data, md5sum):
             findings.add("wrong-index", [f"{urls.redact(ref.index)} is of another {ref.label}"])
+
+
+def _check_table(
+    findings: Findings, ref: ShardRef, rules: Rules, store: Store, index: ShardIndex, md5: bool
+) -> None:
+    from wids.tables.published import PublishedTable, can_serve, pack_table  # it imports pyarrow
+
+    if not can_serve(ref, rules):
+        return
+    try:
+        table = PublishedTable(store, replace(ref, nsamples=index.count))
+        table.arrays(table.specs)
+        if md5:  # or else the members' data stays unread
+            with (shard := store.open(ref)).file:
+                made = pack_table(shard, ref, index, ref.md5sum, table.specs)
+            if made != table.data:
+                label = urls.redact(ref.table)
+                findings.add("wrong-table", [f"{label} has other values than {ref.label}"])
+    except (DamagedIndexError, SampleError) as error:
+        findings.add("wrong-table", [str(error)])
+    except DownloadError as error:
+        findings.add("missing-table", [str(error)])
 
 
 def _check_ending(findings: Findings, ref: ShardRef, index: ShardIndex) -> None:

@@ -1,6 +1,7 @@
 """What a descriptor says of one shard: found by reading it once, and remembered in the cache."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from wids.index import container
 from wids.index.container import DamagedIndexError
 from wids.index.rules import GROUPING_VERSION, Rules
 from wids.ref import ShardRef
+from wids.tables.columns import ColumnSpec
 from wids.tar.offsets import OffsetReader
 from wids.tar.scan import open_shard
 
@@ -28,24 +30,29 @@ class Survey(NamedTuple):
     md5sum: str
     published_index: bytes
     """Empty for a compressed shard, which cannot be read by range."""
+    published_table: bytes
+    """Empty unless columns were asked for."""
 
 
-def survey(ref: ShardRef, *, store: Store, rules: Rules, md5: bool) -> Survey:
+def survey(
+    ref: ShardRef, *, store: Store, rules: Rules, md5: bool, columns: Sequence[ColumnSpec]
+) -> Survey:
     """Describe a shard as it is now. One that is unchanged since last time is not read again."""
     size, ref = ref.filesize, unclaimed(ref)
     # Not the shard's own entry in the cache: that goes when a download is evicted.
     entry = store.cache.index_entry(
         f"survey {store.local_path(ref.url) or ref.url} {ref.rules(rules).recorded()} {md5}"
+        + "".join(f" {str(spec)!r}" for spec in columns)
     )
     state = _state_of(ref, store)
     with suppress(DamagedIndexError):
         stored = entry.read(_FILE_NAME)
-        made_for, facts, index = (stored[at] for at in container.unpack(_MAGIC, stored, 3))
+        made_for, facts, *files = (stored[at] for at in container.unpack(_MAGIC, stored, 4))
         if made_for == state:
-            return Survey._make([*json.loads(facts), index])
-    found = _read(ref, size, store, rules, md5)
+            return Survey._make([*json.loads(facts), *files])
+    found = _read(ref, size, store, rules, md5, columns)
     if state is not None:
-        sections = [state, json.dumps(found[:3]).encode(), found.published_index]
+        sections = [state, json.dumps(found[:3]).encode(), *found[3:]]
         store.cache.save(entry, _FILE_NAME, container.pack(_MAGIC, sections))
     return found
 
@@ -65,7 +72,14 @@ def stored_md5(shard: ShardFile, data: Buffer) -> str:
         return md5_of(map_file(file))
 
 
-def _read(ref: ShardRef, size: int | None, store: Store, rules: Rules, md5: bool) -> Survey:
+def _read(
+    ref: ShardRef,
+    size: int | None,
+    store: Store,
+    rules: Rules,
+    md5: bool,
+    columns: Sequence[ColumnSpec],
+) -> Survey:
     shard = store.open(ref)
     if size == shard.provenance.stored_bytes:
         ref = replace(ref, filesize=size)  # it vouches for a shard with no end marker
@@ -74,14 +88,18 @@ def _read(ref: ShardRef, size: int | None, store: Store, rules: Rules, md5: bool
         if len(data) != index.about.shard_bytes:
             raise ShardChangedError.of(ref.label)
         md5sum = stored_md5(shard, data) if md5 else ""
-        published = b""
+        published = table = b""
         if not _is_unpacked(shard):
             # A map is faster, unless it would bring in far more around each header than is used.
             by_reads = not md5 and len(data) > _FAR_APART_BYTES * len(index.spans)
             published = index.published(OffsetReader(file) if by_reads else data, md5sum)
+        if columns and index.count:
+            from wids.tables.published import pack_table  # it imports pyarrow
+
+            table = pack_table(shard, ref, index, md5sum, columns)
     if shard.has_changed():
         raise ShardChangedError.of(ref.label)
-    return Survey(index.count, shard.provenance.stored_bytes, md5sum, published)
+    return Survey(index.count, shard.provenance.stored_bytes, md5sum, published, table)
 
 
 def _is_unpacked(shard: ShardFile) -> bool:

@@ -14,14 +14,22 @@ from wids.catalog.bad_shards import is_skipping
 from wids.catalog.catalog import Name, Shards
 from wids.catalog.entries import ShardEntry
 from wids.errors import DescriptorError
+from wids.fields import FieldNames
 from wids.index.rules import CHOICES, Rules
 from wids.ref import ShardRef
 from wids.rows.given import HasRows, catalog_of
 from wids.writing import links
 from wids.writing.nesting import MIXTURE_KEYS, Run, lay_out, mixture_of
-from wids.writing.publish import MEASURED, Publisher, listed_entries
+from wids.writing.publish import (
+    COLUMNS,
+    MEASURED,
+    Publisher,
+    columns_of,
+    listed_entries,
+    set_columns,
+)
 
-_STRUCTURE = ("__kind__", "wids_version", "shardlist", "datasets", "base", *CHOICES)
+_STRUCTURE = ("__kind__", "wids_version", "shardlist", "datasets", "base", COLUMNS, *CHOICES)
 """Top-level keys that say how to read the shards, and so never pass to another descriptor."""
 _HOW_TO_REPLACE = "Choose another output, or replace it with --force (overwrite=True)."
 
@@ -32,6 +40,7 @@ def create_descriptor(
     *,
     executor: Executor | None = None,
     md5: bool = True,
+    table: FieldNames | None = None,
     name: str | None = None,
     info: str | None = None,
     base: Name | None = None,
@@ -50,6 +59,9 @@ def create_descriptor(
     headers. A second run skips the shards that have not changed. If any shard is bad, a
     `ShardError` names them all and no descriptor is written, unless `bad_shards="skip"`. An
     existing `output` is brought up to date if that loses nothing, and else takes `overwrite=True`.
+
+    `table` names columns to publish, as for `ds.table`. By default, they are those that the
+    existing `output`, or else the source, publishes.
     """
     skip_bad = is_skipping(bad_shards)
     catalog, store, asked = catalog_of(
@@ -96,9 +108,21 @@ def create_descriptor(
         del spec["name"]
     if base:
         spec["base"] = links.base_name(publisher.folder, base)
+    if table is None:
+        own = [] if overwrite else columns_of(earlier)
+        table = list(map(str, own or columns_of(catalog.spec)))
+    set_columns(spec, table)
 
     bases = [urls.absolute(base)] * len(refs)
-    skipped = publisher.measure(entries, refs, bases, md5=md5, executor=executor, skip_bad=skip_bad)
+    skipped = publisher.measure(
+        entries,
+        refs,
+        bases,
+        md5=md5,
+        columns=columns_of(spec),
+        executor=executor,
+        skip_bad=skip_bad,
+    )
     numbers = itertools.count()
     for run in runs:
         run.entries[:] = [entry for entry in run.entries if next(numbers) not in skipped]

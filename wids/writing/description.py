@@ -16,7 +16,7 @@ from wids.writing import links
 from wids.writing.create import grouping_of, name_after, notes_of, read_earlier
 from wids.writing.output import files_at
 from wids.writing.pattern import ShardPattern
-from wids.writing.publish import Publisher, listed_entries
+from wids.writing.publish import Publisher, columns_of, listed_entries
 
 
 class Description:
@@ -72,7 +72,9 @@ class Description:
         (name,) = links.shard_names([url], self._publisher.folder, base)
         entry: ShardEntry = {"url": name}
         ref = ShardRef(readable, grouping=grouping_of(spec))
-        self._publisher.measure([entry], [ref], [base], md5=True, executor=None)
+        self._publisher.measure(
+            [entry], [ref], [base], md5=True, columns=columns_of(spec), executor=None
+        )
         if count not in (None, entry["nsamples"]):
             raise ShardError(
                 f"Under the {ref.grouping} of {self._publisher.label}, the {count} samples of "

@@ -1,11 +1,11 @@
-"""Writing a descriptor, and the indexes that lie beside it."""
+"""Writing a descriptor, and the indexes and tables that lie beside it."""
 
 import json
 import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
@@ -18,20 +18,24 @@ from wids import urls
 from wids.cache.store import Store
 from wids.catalog.bad_shards import HOW_TO_SKIP, is_bad_shard, report_skipped
 from wids.catalog.descriptor import KIND
-from wids.catalog.entries import ShardEntry
+from wids.catalog.entries import PUBLISHED, ShardEntry
 from wids.catalog.place import Place
 from wids.errors import DescriptorError, ShardError, WidsError
+from wids.fields import FieldNames
 from wids.files import atomic_write, map_file
 from wids.index.rules import Rules
 from wids.parallel import each_shard
 from wids.ref import ShardRef
+from wids.tables.columns import ColumnSpec, parse_columns, stored_specs
 from wids.writing import links
 from wids.writing.checksums import survey
 
 logger = logging.getLogger("wids.commands")
 
-MEASURED = ("nsamples", "filesize", "md5sum", "index")
+MEASURED = ("nsamples", "filesize", "md5sum", *PUBLISHED)
 """The keys of an entry that come from reading its shard."""
+COLUMNS = "wids_columns"
+"""The top-level key that lists the columns to publish, so that later runs keep them."""
 
 _INDEX_PATH = re.compile(
     rf"(?:.*/)?{re.escape(links.INDEX_FOLDER)}/((?:[0-9a-f]{{2}}/)?[^/]*\.[0-9a-f]{{16}}\.idx)"
@@ -68,6 +72,7 @@ class Publisher:
         bases: Sequence[str],
         *,
         md5: bool,
+        columns: Sequence[ColumnSpec],
         executor: Executor | None,
         skip_bad: bool | None = None,
     ) -> set[int]:
@@ -75,20 +80,26 @@ class Publisher:
 
         Returns the numbers of those that `skip_bad` leaves out. None means there is no such choice.
         """
+        if columns and not md5:
+            raise ValueError(
+                "A published table is tied to its shard by the checksum. Leave out --no-md5 "
+                '(md5=False), or publish no table, with --table "" (table="").'
+            )
         index_folders = {base: links.index_folder_name(self.folder, base) for base in set(bases)}
-        work = partial(survey, store=self.store, rules=Rules(), md5=md5)
+        work = partial(survey, store=self.store, rules=Rules(), md5=md5, columns=columns)
         failures = {}
-        self._measured += len(refs)
+        self._measured += len(refs) * (2 if columns else 1)
         is_spread = self._measured > _MAX_INDEXES_IN_FOLDER
         for number, found in each_shard(work, refs, executor, "Indexing"):
             if isinstance(found, WidsError):
                 failures[number] = found
                 continue
-            index = ""
-            if found.published_index:
-                name = self._write_index(refs[number].url, found.published_index, is_spread)
-                index = f"{index_folders[bases[number]]}/{name}"
-            for key, value in zip(MEASURED, (*found[:3], index), strict=True):
+            folder, shard = index_folders[bases[number]], refs[number].url
+            published = [
+                f"{folder}/{self._write_index(shard, kind, data, is_spread)}" if data else ""
+                for kind, data in [("", found.published_index), (".table", found.published_table)]
+            ]
+            for key, value in zip(MEASURED, (*found[:3], *published), strict=True):
                 if value == "":
                     entries[number].pop(key, None)
                 else:
@@ -130,7 +141,8 @@ class Publisher:
         """Delete the indexes of a replaced descriptor that no descriptor in its folder names."""
         if not urls.is_local(self.url):
             return  # another writer could be halfway there, and listings can lag
-        unused = set(map(index_name, listed_entries(earlier))) - {""}
+        entries = listed_entries(earlier)
+        unused = {index_name(entry, key) for entry in entries for key in PUBLISHED} - {""}
         # Leftovers do no harm, so any doubt ends the search.
         with suppress(OSError):
             for path in {Path(self.url), *Path(self.folder).glob("*.json")}:
@@ -142,12 +154,12 @@ class Publisher:
             for name in unused:
                 Path(self.folder, links.INDEX_FOLDER, name).unlink(missing_ok=True)
 
-    def _write_index(self, shard: str, index: bytes, is_spread: bool) -> str:
+    def _write_index(self, shard: str, kind: str, index: bytes, is_spread: bool) -> str:
         # Readers cache an index by its URL, so the name must change with the content. It must
         # also mean the same as a path and as a URL.
         stem = os.fsencode(urls.file_name(shard))[:_MAX_NAME_BYTES].decode(errors="ignore")
         digest = xxh3_64_hexdigest(index)
-        name = re.sub(r"[?#%/\\:]", "_", stem) + f".{digest}.idx"
+        name = re.sub(r"[?#%/\\:]", "_", stem) + f"{kind}.{digest}.idx"
         name = f"{digest[:2]}/{name}" if is_spread else name
         self._write_file(urls.join(self.folder, f"{links.INDEX_FOLDER}/{name}"), index, False)
         return name
@@ -201,6 +213,22 @@ def listed_entries(spec: dict[str, Any]) -> list[ShardEntry]:
     return [item for item in items if isinstance(item, dict)]
 
 
-def index_name(entry: ShardEntry) -> str:
-    """Where an entry's index lies inside the index folder; "" if wids did not name it."""
-    return match[1] if (match := _INDEX_PATH.fullmatch(str(entry.get("index")))) else ""
+def index_name(entry: ShardEntry, key: str) -> str:
+    """Where the file under `key` lies inside the index folder; "" if wids did not name it."""
+    return match[1] if (match := _INDEX_PATH.fullmatch(str(entry.get(key)))) else ""
+
+
+def set_columns(spec: dict[str, Any], table: FieldNames) -> None:
+    """Record the columns to publish. An empty `table` means none."""
+    spec.pop(COLUMNS, None)
+    if table and (names := [str(each) for each in stored_specs(parse_columns(table))]):
+        spec[COLUMNS] = names
+
+
+def columns_of(spec: Mapping[str, Any]) -> list[ColumnSpec]:
+    try:
+        return stored_specs(parse_columns(spec[COLUMNS])) if spec.get(COLUMNS) else []
+    except (TypeError, ValueError) as error:
+        raise DescriptorError(
+            f'The descriptor\'s "{COLUMNS}" cannot be used: {error} Set it anew with --table.'
+        ) from None

@@ -1,5 +1,6 @@
 """`update_descriptor`: editing and repairing a descriptor in place."""
 
+import itertools
 import logging
 import os
 import posixpath
@@ -12,14 +13,23 @@ from wids.cache.directory import Cache
 from wids.cache.store import Store
 from wids.catalog import descriptor
 from wids.catalog.catalog import Name
-from wids.catalog.entries import ShardEntry
+from wids.catalog.entries import PUBLISHED, ShardEntry
 from wids.catalog.place import Place
 from wids.errors import DescriptorError
+from wids.fields import FieldNames
 from wids.index.rules import CHOICES, Rules
 from wids.ref import ShardRef
 from wids.remote.credentials import Credentials
 from wids.writing import links
-from wids.writing.publish import MEASURED, Publisher, index_name, inline_datasets, listed_entries
+from wids.writing.publish import (
+    MEASURED,
+    Publisher,
+    columns_of,
+    index_name,
+    inline_datasets,
+    listed_entries,
+    set_columns,
+)
 
 logger = logging.getLogger("wids.commands")
 
@@ -35,6 +45,7 @@ def update_descriptor(
     directory: str | None = None,
     recount: bool = False,
     md5: bool = True,
+    table: FieldNames | None = None,
     executor: Executor | None = None,
     duplicates: str | None = None,
     key_dot: str | None = None,
@@ -46,7 +57,7 @@ def update_descriptor(
 
     None leaves a setting alone, and "" removes it. `rebase` moves the shards' common folder into
     `base`. `directory` replaces the folder in each shard's URL. `recount`, which a new grouping
-    implies, reads the shards as `create_descriptor` does and records what they hold now.
+    or `table` implies, reads the shards as `create_descriptor` does and records what they hold now.
     """
     if rebase and base is not None:
         raise ValueError("rebase works out the base, so it cannot be given as well.")
@@ -67,6 +78,8 @@ def update_descriptor(
             spec.pop(key, None)
         elif value is not None:
             spec[key] = value
+    if table is not None:
+        set_columns(spec, table)
     refs, bases = _locate(spec, publisher)
     if rebase:
         _rebase(spec, refs, publisher)
@@ -77,14 +90,16 @@ def update_descriptor(
             entry["url"] = posixpath.join(
                 urls.without_password(directory), _last_part(entry["url"])
             )
-    if recount or duplicates or key_dot:
+    if recount or duplicates or key_dot or table is not None:
         refs, bases = _locate(spec, publisher)
-        publisher.measure(listed_entries(spec), refs, bases, md5=md5, executor=executor)
+        publisher.measure(
+            listed_entries(spec), refs, bases, md5=md5, columns=columns_of(spec), executor=executor
+        )
         _mention_linked(spec)
 
     written = publisher.write(spec)
     publisher.remove_unused_indexes(earlier)
-    if base or rebase or recount:
+    if base or rebase or recount or table:
         publisher.mention_upload(str(spec.get("base") or ""))
     return written
 
@@ -130,17 +145,17 @@ def _rebase(spec: dict[str, Any], refs: list[ShardRef], publisher: Publisher) ->
     base = spec["base"] = urls.without_password(folders[0])
     for entry, ref in zip(listed_entries(spec), refs, strict=True):
         entry["url"] = links.name_from(base, ref.url)
-        if entry.get("index"):
-            entry["index"] = links.name_from(base, urls.join(old_base, str(entry["index"])))
+        for key in filter(entry.get, PUBLISHED):
+            entry[key] = links.name_from(base, urls.join(old_base, str(entry[key])))
 
 
 def _follow_base(spec: dict[str, Any], publisher: Publisher) -> None:
     """Name the indexes that lie beside the descriptor as `create` would under the new base."""
     folder = links.index_folder_name(publisher.folder, publisher.base_of(spec))
-    for entry in spec.get("shardlist") or ():
-        name = index_name(entry)
+    for entry, key in itertools.product(spec.get("shardlist") or (), PUBLISHED):
+        name = index_name(entry, key)
         if os.path.isfile(os.path.join(publisher.folder, links.INDEX_FOLDER, name)):
-            entry["index"] = f"{folder}/{name}"
+            entry[key] = f"{folder}/{name}"
 
 
 def _last_part(url: str) -> str:
