@@ -28,7 +28,7 @@ def timed(work):
 def by_table(ds):
     return pc.sum(ds.table(sys.argv[2])[0]).as_py()
 
-pc.sum(pa.array([1.0]))  # the first call builds Arrow's registry of functions
+pc.sum(pa.array([1.0]))  # pyarrow imports pandas, if that is installed, for its first array
 """
 _INDEX = _START + "print(len(opened().having('cls')))"
 _TABLE = _START + "ds = opened(); print(json.dumps(timed(lambda: by_table(ds))))"

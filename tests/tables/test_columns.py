@@ -3,8 +3,10 @@
 import gzip
 import json
 import pickle
+import subprocess
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pytest
 from helpers import write_shards, write_tar
@@ -161,6 +163,18 @@ def test_a_damaged_member_is_named_and_a_view_can_leave_it_out(tmp_path, damaged
             each.table("json:a")
         assert (caught.value.index, caught.value.field) == (2, ".json")
     assert ds.select([3, 0, 1]).table("__key__ json:a")[1].to_pylist() == [3, 0, 1]
+
+
+def test_sparse_members_are_measured_and_read_whole(tmp_path):
+    with open(tmp_path / "a.npy", "wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "u1", "fortran_order": False, "shape": (1 << 20,)}
+        )
+        size = file.truncate(file.tell() + (1 << 20))
+    subprocess.run(["tar", "-Scf", "a.tar", "a.npy"], cwd=tmp_path, check=True)
+    assert (tmp_path / "a.tar").stat().st_size < size
+    table = wids.ShardListDataset(tmp_path / "a.tar").table("npy@bytes npy@length")
+    assert table.to_pylist() == [{"npy@bytes": size, "npy@length": 1 << 20}]
 
 
 def test_keys_that_are_not_utf8(tmp_path):

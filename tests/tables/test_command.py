@@ -17,7 +17,7 @@ GUARDED = [
     ("1e5", '="1e5"'),
     ("TRUE", '="TRUE"'),
     ("SEPT2", '="SEPT2"'),
-    ('=SUM(1)&"x"', '="=SUM(1)&""x"""'),
+    ('=SUM(1)&"x"', '="=SUM(1)&"&CHAR(34)&"x"&CHAR(34)&""'),
     ("\t@x", '="\t@x"'),
     ("-1+" * 100, "'" + "-1+" * 100),
     ("=1+\n1", "'=1+\n1"),
@@ -52,8 +52,14 @@ def test_numbers_bytes_and_lists(widsindex):
     widsindex("table", "a.tar", "-c", "__key__ json:big json:small json:list id", "-o", "a.csv")
     assert cells("a.csv", "utf-8-sig") == [
         ["__key__", "json:big", "json:small", "json:list", "id"],
-        ["k", '="1234567890123456789"', "-0.5", '="[""x""]"', '="=é"'],
+        ["k", '="1234567890123456789"', "-0.5", '="["&CHAR(34)&"x"&CHAR(34)&"]"', '="=é"'],
     ]
+
+
+def test_parquet_cannot_hold_empty_objects(widsindex):
+    write_tar("a.tar", [("k.json", b"{}")])
+    result = widsindex("table", "a.tar", "-c", "json")
+    assert result.status == 1 and "Leave that column out" in result.err
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,15 @@ def test_only_what_is_new_is_read(data, reads):
     ]
 
 
+def test_a_failed_call_keeps_the_shards_that_it_finished(data, reads):
+    write_tar(data / "3.tar", [("bad.json", b"{")])
+    with pytest.raises(wids.SampleError):
+        scores(wids.ShardListDataset(data))
+    write_tar(data / "3.tar", [("good.json", b'{"score": 1}')])
+    assert scores(wids.ShardListDataset(data))[-1] == 1
+    assert [read[0] for read in reads()] == ["0", "1", "2", "3", "3"]
+
+
 def test_workers_share_the_work_and_map_one_file(data, reads, cache):
     loaders = require("torch.utils.data")
     ds = wids.ShardListDataset(data)

@@ -14,6 +14,7 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,19 +58,28 @@ class Cache:
         It evicts to make room. Where that cannot help it is stored all the same, since it is small
         and saves each process a scan.
         """
+        if self.save_all([(entry, name, data)]):
+            loaded = entry.load(name)
+            if len(loaded.buffer) == len(data):
+                return loaded
+        return Loaded(data)
+
+    def save_all(self, files: Sequence[tuple[CacheEntry, str, bytes]]) -> bool:
+        """`save` for many files, making room once. Returns whether they were all stored."""
+        size, spare = sum(len(data) for *_, data in files), {entry.name for entry, *_ in files}
         with suppress(OSError):
             with self.space.lock():
                 is_full = time.time() < self._full_until
-                if not is_full and self.space.make_room(len(data), [entry.name]).lacking_bytes:
+                if not is_full and self.space.make_room(size, spare).lacking_bytes:
                     self._full_until = time.time() + _FULL_SECONDS
-                self.space.add(len(data))
+                self.space.add(size)
             self.space.drafts.mkdir(exist_ok=True)
-            path = Path(entry.path, name)
-            with atomic_write(path, durable=False, scratch=self.space.drafts) as file:
-                file.write(data)
-            if len((loaded := entry.load(name)).buffer) == len(data):
-                return loaded
-        return Loaded(data)
+            for entry, name, data in files:
+                path = Path(entry.path, name)
+                with atomic_write(path, durable=False, scratch=self.space.drafts) as file:
+                    file.write(data)
+            return True
+        return False
 
     def clear(self) -> None:
         """Delete all that wids stored, kept shards too. Open datasets go on reading."""

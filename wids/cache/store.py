@@ -65,7 +65,9 @@ class Store:
             if os.path.isfile(path):
                 return path
         if urls.is_local(url):
-            return str(PurePath(self._working_directory, urls.local_path(url)))
+            path = os.path.join(self._working_directory, urls.local_path(url))
+            # PurePath keeps "..", which matters through a symlink, but takes four times as long.
+            return path if path == os.path.normpath(path) else str(PurePath(path))
         return None
 
     @delay_fork()

@@ -4,18 +4,19 @@ import io
 import struct
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import simplejpeg
 
 from wids.codecs.formats import decode_gzip, require_extra
 from wids.codecs.images import JPEG_START, open_image
 
 Data = bytes | memoryview
 
+_JPEG_SEGMENT = struct.Struct(">HHxHH")  # marker, length; in a frame header, height and width
+_JPEG_FRAMES = frozenset({0xFFC0, 0xFFC1, 0xFFC2})
+_JPEG_TABLES_AND_NOTES = frozenset({0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)})
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PNG_HEADER = struct.Struct(">16xII5xI")  # width, height, the chunk's CRC
 _MAX_NPY_HEADER_BYTES = 1 << 14
@@ -31,18 +32,21 @@ class Measure(NamedTuple):
 
 
 def _image_size(data: Data) -> tuple[int, int]:
-    """The two common formats go past Pillow, which takes fifteen times as long."""
-    if data[:3] == JPEG_START:
-        try:
-            height, width, _, _ = simplejpeg.decode_jpeg_header(data)
-            return width, height
-        except ValueError:
-            pass  # Pillow knows more kinds of JPEG, or else says what is wrong
-    elif data[:16] == _PNG_START:
-        with suppress(struct.error):
+    """Pillow takes twenty times as long, so it gets only other formats, and odd or bad files."""
+    try:
+        if data[:3] == JPEG_START:
+            at, marker = 2, 0xFFE0
+            while marker in _JPEG_TABLES_AND_NOTES:
+                marker, length, height, width = _JPEG_SEGMENT.unpack_from(data, at)
+                at += 2 + length
+            if marker in _JPEG_FRAMES and width and height:
+                return width, height
+        elif data[:16] == _PNG_START:
             width, height, checksum = _PNG_HEADER.unpack_from(data)
             if checksum == zlib.crc32(data[12:29]):
                 return width, height
+    except struct.error:
+        pass
     return open_image(data).size
 
 

@@ -72,6 +72,13 @@ def locate(shards: Sequence[Shard], indices: Ints, fields: Choices | None) -> Lo
     return _locate_any(shards, indices, fields, at)
 
 
+def locate_in(shard: Shard, indices: Ints, fields: Choices | None) -> Located:
+    """`locate` for samples of one shard, with no Python work for each."""
+    at = Addresses(*np.frombuffer(shard.addresses, np.int64)[:, None].repeat(len(indices), 1))
+    find = _locate_regular if at.regularity[0] else _locate_any
+    return find([shard] * len(indices), indices, fields, at)
+
+
 class _Grid(NamedTuple):
     """What is the same for all batches of one size whose records are alike."""
 

@@ -4,13 +4,15 @@ import mmap
 from collections.abc import Sequence
 from time import monotonic
 
+import numpy as np
+
 from wids import arena
 from wids.cache.shard_file import ShardFile
 from wids.index.stored import ShardIndex
 from wids.ref import ShardRef
 from wids.sources import paging
 from wids.sources.copying import Memory
-from wids.sources.proof import FileSource, copy_and_prove
+from wids.sources.proof import FileSource, copy_and_prove, unfitting_headers
 from wids.sources.source import Span, SpanTable, pieces
 
 _SMALL_MEMBER_BYTES = 64 << 10
@@ -59,6 +61,23 @@ class MappedSource(FileSource):
         if paging.disk.is_cold(len(sources)):
             for source, (_, spans) in table.by_source(sources).items():
                 source._prefetch(spans)
+
+    def peek(self, table: SpanTable) -> list[memoryview]:
+        """Members where they lie, for reading their first bytes. Call `prove_unchanged` afterwards.
+
+        The look at their tar headers takes the page faults in NumPy, and so without the GIL.
+        """
+        ends = np.minimum(table.ends, table.starts + mmap.PAGESIZE)
+        MappedSource.advise(
+            [self] * len(ends), table._replace(owners=np.arange(len(ends)), ends=ends)
+        )
+        words, sizes = table.starts + self.offset >> 3, table.ends - table.starts
+        doubted = unfitting_headers(arena.SHARDS.words, words, sizes, table.names)
+        if doubted is not None:
+            self.prove(table.take(doubted).spans(), self.view)
+        return list(
+            map(self.view.__getitem__, map(slice, table.starts.tolist(), table.ends.tolist()))
+        )
 
     def _prefetch(self, spans: Sequence[Span]) -> None:
         for start, size in paging.as_advice(piece[:2] for piece in pieces(spans, mmap.PAGESIZE)):

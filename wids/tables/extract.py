@@ -13,7 +13,7 @@ from wids.fields import FieldError
 from wids.index.grouping import Ints
 from wids.reading.recovery import in_context
 from wids.rows.gather import by_field, gather
-from wids.rows.locate import Located, locate
+from wids.rows.locate import Located, locate_in
 from wids.rows.rows import Column, Identity
 from wids.rows.shard import Shard
 from wids.sources.mapped import MappedSource
@@ -101,14 +101,14 @@ def _batches(shard: Shard, indices: Ints, spec: ColumnSpec) -> Iterator[Located]
     fields = (spec.alternatives,)
     for start in range(0, len(indices), _SAMPLES_AT_ONCE):
         some = indices[start : start + _SAMPLES_AT_ONCE]
-        located = locate([shard] * len(some), some, fields)
+        located = locate_in(shard, some, fields)
         sizes = located.table.ends - located.table.starts
-        if not spec.needs_data or sizes.sum() <= _BYTES_AT_ONCE:
+        if sizes.sum() <= _BYTES_AT_ONCE or not _is_copied(located, spec):
             yield located
             continue
         budgets = np.bincount(located.table.owners, sizes, len(some)).cumsum() // _BYTES_AT_ONCE
         for part in np.split(some, np.flatnonzero(np.diff(budgets)) + 1):
-            yield locate([shard] * len(part), part, fields)
+            yield locate_in(shard, part, fields)
 
 
 def _values(located: Located, specs: Sequence[ColumnSpec], codec: NameCodec) -> list[list[Any]]:
@@ -129,18 +129,21 @@ def _values(located: Located, specs: Sequence[ColumnSpec], codec: NameCodec) -> 
     return columns
 
 
+def _is_copied(located: Located, spec: ColumnSpec) -> bool:
+    """A header is read where it lies in the map, unless a hash of all its member must match."""
+    if located.members.sparse or not spec.measure:
+        return True
+    source = located.shards[0].source
+    return spec.needs_data and (not isinstance(source, MappedSource) or source.checks_all)
+
+
 def _members(located: Located, spec: ColumnSpec, codec: NameCodec) -> dict[str, Column]:
     """For each field its members' bytes, or for `@bytes` their sizes."""
     table, source = located.table, located.shards[0].source
-    if spec.measure == BYTES and not located.members.sparse:
+    if not _is_copied(located, spec):
+        if spec.needs_data and isinstance(source, MappedSource):
+            return by_field(located, source.peek(table))
         return by_field(located, (table.ends - table.starts).tolist())
-    is_in_place = spec.measure and not located.members.sparse
-    # A header is read where it lies in the map, unless a hash of all the data must vouch for it.
-    if is_in_place and isinstance(source, MappedSource) and not source.checks_all:
-        if source.is_published:
-            source.prove(table.spans(), source.view)
-        slices = map(slice, table.starts.tolist(), table.ends.tolist())
-        return by_field(located, list(map(source.view.__getitem__, slices)))
     columns = gather(located, codec).columns
     if spec.measure == BYTES:
         return {field: Column(list(map(len, data)), at) for field, (data, at) in columns.items()}

@@ -1,18 +1,24 @@
 """Columns in the cache: one file for each, which all processes map."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from time import monotonic
 
 import pyarrow as pa
 
 from wids.cache.directory import Cache, digest
-from wids.cache.entry import Loaded
+from wids.cache.entry import CacheEntry, Loaded
 from wids.cache.indexes import load_or_make
 from wids.index import container
+from wids.index.container import DamagedIndexError
 from wids.tables.columns import ColumnSpec
 from wids.tables.extract import Arrays, Beat
 
 _MAGIC = b"WIDSARRW"
+_SAVE_SECONDS = 1.0
+"""The most work that a killed process loses, besides the shards that it was reading."""
 
 
 def kept_columns(
@@ -23,7 +29,7 @@ def kept_columns(
     what: str,
 ) -> dict[ColumnSpec, pa.ChunkedArray]:
     """The columns of the shards that `version` names. One call of `make` gives all that lack."""
-    entry = cache.index_entry(f"columns {version}")
+    entry = _entry(cache, version)
     found: dict[ColumnSpec, pa.ChunkedArray] = {}
 
     def make_with_others(spec: ColumnSpec, beat: Beat) -> bytes:
@@ -39,6 +45,55 @@ def kept_columns(
             making = partial(make_with_others, spec)
             found[spec] = load_or_make(cache, entry, _file_name(spec), _parse, making, what)
     return found
+
+
+class Sweep:
+    """`kept_columns` for each of many shards, in a process that holds the lock for them all.
+
+    It takes no further lock and saves in batches: for a small shard, those cost as much as reading.
+    """
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._unsaved: deque[tuple[CacheEntry, str, bytes]] = deque()
+        self._save_at = monotonic() + _SAVE_SECONDS
+
+    def __enter__(self) -> "Sweep":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._save()
+
+    def columns(
+        self,
+        version: str,
+        specs: Sequence[ColumnSpec],
+        make: Callable[[Sequence[ColumnSpec]], Arrays],
+    ) -> Arrays:
+        """Safe from threads."""
+        entry, found = _entry(self._cache, version), {}
+        held = entry.files()
+        for spec in specs:
+            if _file_name(spec) in held:
+                with suppress(DamagedIndexError):
+                    found[spec] = _parse(entry.load(_file_name(spec))).chunk(0)
+        made = make(due) if (due := [spec for spec in specs if spec not in found]) else {}
+        self._unsaved.extend([(entry, _file_name(spec), _pack(made[spec])) for spec in due])
+        if monotonic() > self._save_at:
+            self._save()
+        return found | made
+
+    def _save(self) -> None:
+        self._save_at, files = monotonic() + _SAVE_SECONDS, []
+        with suppress(IndexError):  # it is empty, also if another thread was quicker
+            while True:
+                files.append(self._unsaved.popleft())
+        if files:
+            self._cache.save_all(files)
+
+
+def _entry(cache: Cache, version: str) -> CacheEntry:
+    return cache.index_entry(f"columns {version}")
 
 
 def _file_name(spec: ColumnSpec) -> str:

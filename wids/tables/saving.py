@@ -67,5 +67,6 @@ def _guarded(value: Any) -> Any:
     if not isinstance(value, str) or not _CONVERTED.match(value):
         return value
     if len(value.encode("utf-16-le")) <= 2 * _MAX_LITERAL and not re.search(r"[\r\n\\]", value):
-        return '="' + value.replace('"', '""') + '"'
+        # Spreadsheets differ in how a string within a formula holds a quote.
+        return '="' + value.replace('"', '"&CHAR(34)&"') + '"'
     return f"'{value}" if _FORMULA.match(value) or not re.search(r"[^\W\d]", value) else value

@@ -21,7 +21,7 @@ from wids.rows.shards import ShardRows
 from wids.rows.versions import joint_version, shard_versions
 from wids.tables.columns import ColumnSpec, parse_columns, stored_specs
 from wids.tables.extract import Arrays, Beat, extract, no_beat, typed
-from wids.tables.kept import kept_columns
+from wids.tables.kept import Sweep, kept_columns
 from wids.tables.published import PublishedTable, can_serve
 from wids.tables.types import unify
 
@@ -59,7 +59,7 @@ def shard_table(whole: ShardRows, number: int, columns: FieldNames) -> pa.Table:
     specs = stored_specs(named)
     arrays = _no_rows(specs)
     if specs and len(indices):
-        arrays = _of_shard(whole, number, shard_versions(whole, [number])[0], specs, no_beat)
+        arrays = _of_shard(whole, number, shard_versions(whole, [number])[0], specs)
     return pa.table(
         {
             name: _places(whole, name, indices) if spec.is_place else arrays[spec]
@@ -78,9 +78,11 @@ def _of_all(whole: ShardRows, specs: Sequence[ColumnSpec]) -> Arrays:
 
     def make(due: Sequence[ColumnSpec], beat: Beat) -> Arrays:
         def work(number: int) -> Arrays:
-            return _of_shard(whole, number, versions[number], due, beat)
+            return sweep.columns(versions[number], due, partial(_obtain, whole, number, beat=beat))
 
-        arrays = _each_shard(whole, np.flatnonzero(whole.catalog.counts).tolist(), due, work, beat)
+        with Sweep(whole.store.cache) as sweep:
+            numbers = np.flatnonzero(whole.catalog.counts).tolist()
+            arrays = _each_shard(whole, numbers, due, work, beat)
         return {
             spec: array.combine_chunks() if array.nbytes <= _MAX_CHUNK_BYTES else array
             for spec, array in arrays.items()
@@ -105,7 +107,7 @@ def _of_some(whole: ShardRows, specs: Sequence[ColumnSpec], indices: Ints) -> Ar
     def work(number: int) -> Arrays:
         rows = indices[places[number]] - whole.numbering.starts[number]
         try:
-            arrays = _of_shard(whole, number, versions[number], specs, no_beat)
+            arrays = _of_shard(whole, number, versions[number], specs)
         except SampleError:
             return _read(whole, number, specs, no_beat, rows)
         return {spec: array.take(rows) for spec, array in arrays.items()}
@@ -140,27 +142,24 @@ def _each_shard(
     return {spec: unify([part[spec] for part in parts], str(spec), label) for spec in specs}
 
 
-def _of_shard(
-    whole: ShardRows, number: int, version: str, specs: Sequence[ColumnSpec], outer_beat: Beat
-) -> Arrays:
-    def make(due: Sequence[ColumnSpec], inner_beat: Beat) -> Arrays:
-        def beat() -> None:
-            inner_beat()
-            outer_beat()
-
-        arrays = _published(whole, number, due)
-        rest = [spec for spec in due if spec not in arrays]
-        return arrays | _read(whole, number, rest, beat) if rest else arrays
-
+def _of_shard(whole: ShardRows, number: int, version: str, specs: Sequence[ColumnSpec]) -> Arrays:
     what = f"work out the table of {whole.catalog[number].label}"
-    kept = kept_columns(whole.store.cache, version, specs, make, what)
+    kept = kept_columns(whole.store.cache, version, specs, partial(_obtain, whole, number), what)
     return {spec: array.chunk(0) for spec, array in kept.items()}
+
+
+def _obtain(whole: ShardRows, number: int, specs: Sequence[ColumnSpec], beat: Beat) -> Arrays:
+    arrays = _published(whole, number, specs) if whole.layout.remote else {}
+    rest = [spec for spec in specs if spec not in arrays]
+    return arrays | _read(whole, number, rest, beat) if rest else arrays
 
 
 def _published(whole: ShardRows, number: int, specs: Sequence[ColumnSpec]) -> Arrays:
     """Only for remote shards. A local one is cheap to read, and may have been written since."""
     ref = whole.catalog[number]
     if not can_serve(ref, whole.rules) or whole.store.local_path(ref.url) is not None:
+        return {}
+    if ref.index and not any(spec.needs_data for spec in specs):
         return {}
     from wids.remote.origin import PassingError  # local data never pays for this import
 
