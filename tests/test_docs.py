@@ -37,7 +37,15 @@ def data(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/reading.md", "docs/remote.md", "docs/api.md", "docs/tables.md"]
+    "page",
+    [
+        "README.md",
+        "docs/reading.md",
+        "docs/joins.md",
+        "docs/remote.md",
+        "docs/api.md",
+        "docs/tables.md",
+    ],
 )
 def test_examples_run(page, data):
     if page == "README.md":

@@ -11,11 +11,14 @@ if TYPE_CHECKING:
     from wids.errors import DescriptorError as DescriptorError
     from wids.errors import DownloadError as DownloadError
     from wids.errors import DuplicateMemberError as DuplicateMemberError
+    from wids.errors import JoinError as JoinError
     from wids.errors import KeyLookupError as KeyLookupError
     from wids.errors import SampleError as SampleError
     from wids.errors import SamplerStateError as SamplerStateError
     from wids.errors import ShardError as ShardError
     from wids.errors import WidsError as WidsError
+    from wids.jobs.derive import derive as derive
+    from wids.jobs.export import export as export
     from wids.sampling.samplers import ChunkedSampler as ChunkedSampler
     from wids.sampling.samplers import DistributedChunkedSampler as DistributedChunkedSampler
     from wids.sampling.samplers import ShardedSampler as ShardedSampler
@@ -34,6 +37,7 @@ _HOMES = {
     "DistributedChunkedSampler": "sampling.samplers",
     "DownloadError": "errors",
     "DuplicateMemberError": "errors",
+    "JoinError": "errors",
     "KeyLookupError": "errors",
     "MMIndexedTar": "tar.reader",
     "SampleError": "errors",
@@ -45,6 +49,8 @@ _HOMES = {
     "WidsError": "errors",
     "create_descriptor": "writing.create",
     "decode": "codecs.decoder",
+    "derive": "jobs.derive",
+    "export": "jobs.export",
     "pack": "writing.pack",
     "preview": "display.preview",
     "summarize": "display.summary",

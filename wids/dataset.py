@@ -16,12 +16,14 @@ from wids.fields import FieldNames, parse_fields
 from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.index.rules import Rename
+from wids.joins.source import table_with_joins
 from wids.layout import Layout
 from wids.pytorch import Dataset
 from wids.reading.assemble import collate_samples
 from wids.reading.reader import Reader
 from wids.reading.recovery import OnError
 from wids.reading.stats import Stats
+from wids.rows.choosing import chosen_rows, split_rows
 from wids.rows.keys import index_of
 from wids.rows.numbering import Indices, as_index, as_indices, as_selection
 from wids.rows.rows import Rows
@@ -182,12 +184,13 @@ class ShardListDataset(Dataset[T_co]):
         return for_notebook(self.sample_rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_reader": self._current_reader()}
+        reader = self._current_reader()
+        return _without_derived(vars(self)) | {"_reader": reader}
 
     def __copy__(self: Self) -> Self:
         """A copy has its own transforms."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self))
+        vars(other).update(_without_derived(vars(self)))
         other.transformations = _as_transforms(self.transformations)
         return other
 
@@ -215,18 +218,67 @@ class ShardListDataset(Dataset[T_co]):
         The first call reads what they need of each shard. Later ones, in any process, map the
         result from the cache. Transforms and `on_error` do not apply. See docs/tables.md.
         """
-        from wids.tables.table import table_of
+        return table_with_joins(self.sample_rows, columns)
 
-        return table_of(self.sample_rows, columns)
+    def join(
+        self,
+        other: Any,
+        *,
+        on: str = "__key__",
+        right_on: str | None = None,
+        missing: str = "error",
+        replace: bool = False,
+        prefix: str = "",
+    ) -> "ShardListDataset[Any]":
+        """A view whose samples also have the values of their match in `other`. See docs/joins.md.
+
+        `other` is a dataset; a table of pyarrow, pandas or polars; a Parquet, CSV or JSON Lines
+        file or glob; or a file beside each shard, as in "{stem}.parquet", which is opened when its
+        shard is first read. `on` is any column of `table`. `missing` may be "drop" or "keep".
+        """
+        from wids.joins.opening import join_rows  # it imports pyarrow
+
+        base, indices = _base_and_indices(self)
+        rows, indices = join_rows(
+            base.sample_rows,
+            indices,
+            other,
+            on=on,
+            right_on=right_on,
+            missing=missing,
+            replace=replace,
+            prefix=prefix,
+        )
+        joined = base.with_transforms(self.transformations)
+        joined._read_from(rows, base._on_error)
+        return joined if indices is None else View(joined, indices)
 
     def having(self, fields: FieldNames) -> list[int]:
         """The indices of samples with all these fields, as in "jpg;png cls". Reads no sample."""
         found: list[int] = self.sample_rows.having(parse_fields(fields)).tolist()
         return found
 
-    def select(self, indices: Indices) -> "View":
-        """A view of these samples, in this order, that samplers still see shard by shard."""
-        return View(self, as_selection(indices, len(self)))
+    def select(self, indices: Iterable[Any]) -> "View":
+        """A view of these samples, in this order, that samplers still see shard by shard.
+
+        Takes indices, keys or a mask, also as a column of Arrow, pandas or polars. A null in a
+        mask selects nothing.
+        """
+        return self._view(chosen_rows(self.sample_rows, indices, len(self)))
+
+    def split(self, shares: Mapping[str, float], *, seed: int = 0) -> dict[str, "View"]:
+        """A view for each name, as in `{"train": 0.99, "val": 0.01}`. Reads no sample.
+
+        A hash of its key places each sample, so it stays in its part when shards are added.
+        """
+        parts = split_rows(self.sample_rows, shares, seed)
+        return {name: self._view(indices) for name, indices in parts.items()}
+
+    def with_transforms(self: Self, transformations: Transformations) -> Self:
+        """The same samples under these transforms, in place of this dataset's."""
+        other = copy.copy(self)
+        other.transformations = _as_transforms(transformations)
+        return other
 
     def prefetch(self, indices: Indices) -> None:
         """Say what will be read soon, so that remote shards are fetched meanwhile. Never raises."""
@@ -284,6 +336,9 @@ class ShardListDataset(Dataset[T_co]):
     def layout(self) -> Layout:
         return self.sample_rows.layout
 
+    def _view(self, indices: Ints) -> "View":
+        return View(self, indices)
+
     def _reads_plainly(self) -> bool:
         """False if a subclass's `__getitem__` must see each sample."""
         return type(self).__getitem__ is ShardListDataset.__getitem__
@@ -334,10 +389,15 @@ class View(ShardListDataset[Any]):
     """
 
     def __init__(self, dataset: ShardListDataset[Any], indices: Ints) -> None:
-        self.dataset, self.indices = dataset, indices
+        self.dataset = dataset
         self._own_transforms: list[Transform] | None = None
         self._is_plain = dataset._batches_plainly()
-        self._read_from(Selection(dataset.sample_rows.whole, indices), dataset._on_error)
+        self._selection = Selection.of(dataset.sample_rows, indices)
+        self._read_from(self._selection, dataset._on_error)
+
+    @property
+    def indices(self) -> Ints:
+        return self._selection.indices
 
     @property
     def transformations(self) -> list[Transform]:
@@ -360,8 +420,8 @@ class View(ShardListDataset[Any]):
     def __repr__(self) -> str:
         return f"<{len(self)} samples of {self.dataset!r}>"
 
-    def select(self, indices: Indices) -> "View":
-        view = View(self.dataset, self.indices[as_selection(indices, len(self))])
+    def _view(self, indices: Ints) -> "View":
+        view = View(self.dataset, self.indices[indices])
         view._own_transforms = copy.copy(self._own_transforms)
         return view
 
@@ -396,6 +456,23 @@ class View(ShardListDataset[Any]):
         finally:  # what the subclass has set on itself
             changed = {k: v for k, v in vars(twin).items() if k not in before or before[k] is not v}
             vars(self.dataset).update(changed)
+
+
+def unselected(dataset: ShardListDataset[Any]) -> ShardListDataset[Any]:
+    """All the rows that a view is of, under its transforms. No sample stands in for a bad one."""
+    base, _ = _base_and_indices(dataset)
+    twin = base.with_transforms(dataset.transformations)
+    twin._read_from(base.sample_rows, "raise" if base._on_error == "replace" else base._on_error)
+    return twin
+
+
+def _base_and_indices(dataset: ShardListDataset[Any]) -> tuple[ShardListDataset[Any], Ints | None]:
+    return (dataset.dataset, dataset.indices) if isinstance(dataset, View) else (dataset, None)
+
+
+def _without_derived(state: dict[str, Any]) -> dict[str, Any]:
+    """Leave out what the rows give again on demand. A view's layout is as large as its indices."""
+    return {name: state[name] for name in state if name not in ("layout", "cum_lengths", "lengths")}
 
 
 def _as_transforms(transformations: Transformations) -> list[Transform]:

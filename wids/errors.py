@@ -50,6 +50,10 @@ class SampleError(WidsError):
     field: str | None = None
 
 
+class JoinError(WidsError):
+    """The other side of a join cannot be read, or does not fit the samples."""
+
+
 class SamplerStateError(WidsError):
     """A saved sampler state is damaged, or belongs to another dataset or order."""
 

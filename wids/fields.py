@@ -14,6 +14,11 @@ PHOTO_FIELDS = ("jpg", "jpeg", "png", "ppm", "bmp", "pgm", "tif", "tiff", "webp"
 """Those that torchvision's ImageFolder takes."""
 
 
+def is_field(name: str) -> bool:
+    """Whether a sample's value under this name comes from a member, and not from a joined table."""
+    return name.startswith(".")
+
+
 def normal(field: str) -> str:
     return field.removeprefix(".").lower()
 

@@ -9,15 +9,23 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from wids.errors import ShardError, WidsError
 from wids.forking import allow_fork
 from wids.process import ThreadPool
 from wids.progress import ProgressBar
-from wids.ref import ShardRef
+
+
+class Labelled(Protocol):
+    """A shard to read or to write."""
+
+    @property
+    def label(self) -> str: ...
+
 
 R = TypeVar("R")
+S = TypeVar("S", bound=Labelled)
 
 _THREADS = 8
 _MAX_DEFAULT_PROCESSES = 32
@@ -26,7 +34,7 @@ _MAX_SUBMITTED = 4096
 
 
 def each_shard(
-    work: Callable[[ShardRef], R], refs: Sequence[ShardRef], executor: Executor | None, label: str
+    work: Callable[[S], R], refs: Sequence[S], executor: Executor | None, label: str
 ) -> Iterator[tuple[int, R | WidsError]]:
     """Yield each shard's number with its result or its error, as they finish.
 
@@ -50,7 +58,7 @@ def each_shard(
             yield running.pop(future), future.result()
 
 
-def _attempt(work: Callable[[ShardRef], R], ref: ShardRef, _unique: str) -> R | WidsError:
+def _attempt(work: Callable[[S], R], ref: S, _unique: str) -> R | WidsError:
     """Dask answers a call that it has seen before from memory, so no two calls may look alike."""
     try:
         return work(ref)

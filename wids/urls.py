@@ -131,6 +131,11 @@ def is_named_like_tar(url: str) -> bool:
     return bool(_TAR_NAME.search(without_query(url)))
 
 
+def shard_stem(url: str) -> str:
+    """A shard's file name without ".tar" or ".tar.gz"."""
+    return _TAR_NAME.sub("", file_name(url))
+
+
 def absolute(url: str) -> str:
     """The same place, under a name that survives a change of working directory."""
     return join(os.getcwd(), local_path(url)) if url and is_local(url) else url

@@ -1,7 +1,9 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import fsspec
 import pytest
+import real_servers
 from helpers import write_shards
 
 import wids
@@ -53,3 +55,12 @@ def scheduler_address(tmp_path_factory):
         local_directory=tmp_path_factory.mktemp("dask"),
     ) as cluster:
         yield cluster.scheduler_address
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    pytest.importorskip("s3fs")
+    with real_servers.minio(tmp_path_factory.mktemp("minio")) as url:
+        options = {"endpoint_url": url, "key": "testkey", "secret": "testsecret"}
+        fsspec.filesystem("s3", skip_instance_cache=True, **options).mkdir("bucket")
+        yield options

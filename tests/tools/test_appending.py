@@ -9,7 +9,6 @@ from typing import NamedTuple
 import fsspec
 import numpy as np
 import pytest
-import real_servers
 from helpers import write_json, write_tar
 from tools.making import edit, labels, listed, load, write_photos
 
@@ -33,15 +32,6 @@ class Output(NamedTuple):
     def files(self):
         file_system, path = fsspec.url_to_fs(self.folder, skip_instance_cache=True, **self.options)
         return {os.path.basename(name) for name in file_system.ls(path, detail=False)} - {".wids"}
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    pytest.importorskip("s3fs")
-    with real_servers.minio(tmp_path_factory.mktemp("minio")) as url:
-        options = {"endpoint_url": url, "key": "testkey", "secret": "testsecret"}
-        fsspec.filesystem("s3", skip_instance_cache=True, **options).mkdir("bucket")
-        yield options
 
 
 @pytest.fixture(params=["", "memory://", "s3://bucket/"])

@@ -5,6 +5,7 @@ import html
 import io
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from humanfriendly import format_size
@@ -14,7 +15,7 @@ from wids.codecs.formats import decode_gzip
 from wids.codecs.images import SPECS, ImageDecoder
 from wids.codecs.table import codec_for, ending_of, split_gzip
 from wids.errors import WidsError, printable
-from wids.fields import Sample
+from wids.fields import Sample, is_field
 from wids.index.grouping import Ints
 from wids.reading.assemble import as_samples
 from wids.rows.rows import Rows
@@ -94,7 +95,7 @@ def for_notebook(rows: Rows) -> str:
 
 
 def stored_samples(rows: Rows, indices: Ints) -> list[Sample]:
-    """Samples whose fields are `bytes`."""
+    """Samples whose fields are `bytes`, and whose joined columns are values."""
     raw = rows.gather(indices)
     return as_samples(raw, raw.columns)
 
@@ -115,7 +116,9 @@ def _ending(field: str) -> str:
     return ending_of(split_gzip(field)[0])
 
 
-def _field(name: str, data: bytes) -> str:
+def _field(name: str, data: Any) -> str:
+    if not is_field(name):
+        return f'<small>{escape(name)}</small><p dir="auto">{escape(_shortened(str(data)))}</p>'
     try:
         body = _value(name, data)
     except Exception as error:

@@ -31,10 +31,10 @@ def unpack(magic: bytes, buffer: Buffer, count: int) -> list[slice]:
     offset = _aligned(_PREAMBLE.size + 8 * count)
     if len(buffer) < offset or buffer[:8] != magic:
         raise DamagedIndexError(f"it is no index: it begins {bytes(buffer[:40])!r}")
-    _, version, checksum = _PREAMBLE.unpack_from(buffer)
+    _, version, recorded = _PREAMBLE.unpack_from(buffer)
     if version != VERSION:
         raise DamagedIndexError(f"it has format {version}, and this wids reads format {VERSION}")
-    if checksum != xxh3_64_intdigest(memoryview(buffer)[_PREAMBLE.size :]):
+    if recorded != xxh3_64_intdigest(memoryview(buffer)[_PREAMBLE.size :]):
         raise DamagedIndexError("it fails its checksum")
     sections = []
     for length in struct.unpack_from(f"<{count}Q", buffer, _PREAMBLE.size):
@@ -43,6 +43,11 @@ def unpack(magic: bytes, buffer: Buffer, count: int) -> list[slice]:
     if offset != len(buffer):
         raise DamagedIndexError("its sections do not add up to its size")
     return sections
+
+
+def checksum(buffer: Buffer) -> int:
+    """Of a container's contents, as its preamble records it."""
+    return int(_PREAMBLE.unpack_from(buffer)[2])
 
 
 def _aligned(size: int) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from wids.codecs.decoder import Decoder
 from wids.codecs.table import RAW, Codec
-from wids.fields import FieldError
+from wids.fields import FieldError, is_field
 from wids.rows.plans import MAX_REMEMBERED
 from wids.rows.rows import Column, RawColumns
 
@@ -41,7 +41,7 @@ def decode_columns(
     columns, failures = dict(raw.columns), Failures()
     for field, (data, places) in raw.columns.items():
         codec = codecs.codec(field)
-        if codec.decode or as_files:
+        if (codec.decode or as_files) and is_field(field):
             pending = codec.decode_many(data) if codec.decode_many else map(codecs[field], data)
             values, errors = drain(pending, len(data))
             columns[field] = Column(values, places)

@@ -7,7 +7,7 @@ from typing import Any
 
 from wids.codecs.decoder import decode, split_decoder
 from wids.errors import SampleError
-from wids.fields import FieldError, Sample
+from wids.fields import FieldError, Sample, is_field
 from wids.index.grouping import Ints
 from wids.reading import assemble, recovery
 from wids.reading.decode import Failures, FieldCodecs, decode_columns
@@ -104,8 +104,8 @@ class Reader:
     def _decode_one(self, index: int, sample: Sample) -> Any:
         codecs = self._codecs
         for field, data in sample.items():
-            if type(data) is not bytes:
-                break  # the fields come first
+            if type(data) is not bytes or field[0] != ".":
+                continue  # one of the sample's own names, or a joined column
             try:
                 sample[field] = codecs[field](data)
             except Exception as error:
@@ -116,7 +116,7 @@ class Reader:
         batch = {}
         for field, column in columns.items():
             values = assemble.filled(column, len(raw.indices))
-            is_raw = column is raw.columns[field]
+            is_raw = column is raw.columns[field] and is_field(field)
             batch[field] = values if is_raw else assemble.collate(values, field, raw.keys)
         return batch | {"__key__": raw.keys(), "__index__": raw.indices}
 

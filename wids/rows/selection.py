@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
@@ -10,16 +11,23 @@ from wids.fields import Choices, Sample
 from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.layout import Layout
-from wids.rows.rows import Converters, Identity, RawColumns
-from wids.rows.shards import ShardRows
+from wids.rows.rows import Converters, Identity, RawColumns, Rows
+from wids.sharing import Shared
 
 
 class Selection:
-    """Implements `Rows`. Row `i` is row `indices[i]` of `whole`."""
+    """Implements `Rows`. Row `i` is row `indices[i]` of `source`, which is numbered as `whole`."""
 
-    def __init__(self, whole: ShardRows, indices: Ints) -> None:
-        self.whole = whole
-        self.indices = indices
+    def __init__(self, source: Rows, indices: Shared[Ints]) -> None:
+        self.source, self.whole = source, source.whole
+        self._shared, self.indices = indices, indices.value
+
+    @classmethod
+    def of(cls, source: Rows, indices: Ints) -> "Selection":
+        return cls(source, Shared(indices, _Packed))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Selection, (self.source, self._shared)
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -30,7 +38,7 @@ class Selection:
 
     @lazy_property
     def layout(self) -> Layout:
-        whole = self.whole.layout
+        whole = self.source.layout
         ends = self.selected.searchsorted(self.whole.numbering.bounds[1:])
         chosen = whole.fingerprint.encode() + self.indices.astype("<i8").tobytes()
         return replace(
@@ -44,16 +52,16 @@ class Selection:
         return self.indices[indices]
 
     def gather(self, indices: Ints, fields: Choices | None = None) -> RawColumns:
-        return self.whole.gather(self.indices[indices], fields)
+        return self.source.gather(self.indices[indices], fields)
 
     def sample(self, index: int, converters: Converters) -> Sample:
-        return self.whole.sample(self.indices.item(index), converters)
+        return self.source.sample(self.indices.item(index), converters)
 
     def advise(self, indices: Ints) -> None:
-        self.whole.advise(self.indices[indices])
+        self.source.advise(self.indices[indices])
 
     def prefetch(self, indices: Ints) -> None:
-        self.whole.prefetch(self.indices[indices])
+        self.source.prefetch(self.indices[indices])
 
     def keys(self, indices: Ints) -> list[str]:
         return self.whole.keys(self.indices[indices])
@@ -63,10 +71,12 @@ class Selection:
         return [place for place in places if place is not None]
 
     def having(self, fields: Choices, indices: Ints | None = None) -> Ints:
-        return self.whole.having(fields, self.indices if indices is None else self.indices[indices])
+        return self.source.having(
+            fields, self.indices if indices is None else self.indices[indices]
+        )
 
     def identify(self, index: int) -> Identity:
-        return self.whole.identify(self.indices.item(index))
+        return self.source.identify(self.indices.item(index))
 
     def substitutes(self, index: int) -> Iterator[int]:
         """Only selected rows: a split must not borrow from another split."""
@@ -83,3 +93,23 @@ class Selection:
         if at == len(self) or self.selected[at] != index:
             return None
         return at if self._order is None else int(self._order[at])
+
+
+class _Packed:
+    """Pickles as a bit for each sample if the indices ascend, or else in the narrowest integers."""
+
+    def __init__(self, indices: Ints) -> None:
+        self._indices = indices
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        indices = self._indices
+        narrow = indices.astype(np.min_scalar_type(end := int(indices.max(initial=0)) + 1))
+        if end // 8 >= narrow.nbytes or not (indices[:-1] < indices[1:]).all():
+            return np.asarray, (narrow, "int64")
+        mask = np.zeros(end, bool)
+        mask[indices] = True
+        return _set_bits, (np.packbits(mask),)
+
+
+def _set_bits(bits: Any) -> Ints:
+    return np.flatnonzero(np.unpackbits(bits))

@@ -104,7 +104,7 @@ class ShardRows:
         doubts: Doubts,
     ) -> None:
         self._arguments = catalog, store, rules, options, fields, most_open, doubts
-        self.catalog, self.store, self.rules, self._fields = catalog, store, rules, fields
+        self.catalog, self.store, self.rules, self.fields = catalog, store, rules, fields
         self.numbering = numbering = Numbering(catalog.counts)
         self._starts, self._even_count = numbering.starts, numbering.even_count
         self._opener = Opener(catalog, store, rules, options)
@@ -152,7 +152,7 @@ class ShardRows:
             return RawColumns({}, [()], None, list, indices, indices, [])
 
         def read(shards: Sequence[Shard]) -> RawColumns:
-            return gather(locate(shards, indices, fields or self._fields), self.rules.codec)
+            return gather(locate(shards, indices, fields or self.fields), self.rules.codec)
 
         raw = self._open.read(self.numbering.shards_of(indices).tolist(), read)
         self._open.accesses += len(indices)
@@ -186,13 +186,13 @@ class ShardRows:
         if len(indices):
             self._open.read(
                 self.numbering.shards_of(indices).tolist(),
-                lambda shards: advise(locate(shards, indices, self._fields)),
+                lambda shards: advise(locate(shards, indices, self.fields)),
             )
 
     def count_fitting(self, indices: Ints, most_bytes: int) -> int:
         """How many of the first of these samples have that many bytes at most; at least one."""
         shards = self._open.get(self.numbering.shards_of(indices).tolist())
-        table = locate(shards, indices, self._fields).table
+        table = locate(shards, indices, self.fields).table
         sizes = np.bincount(table.owners, table.ends - table.starts, len(indices))
         return max(1, int(sizes.cumsum().searchsorted(most_bytes, "right")))
 
@@ -202,7 +202,7 @@ class ShardRows:
             distinct, firsts, counts = np.unique(numbers, return_index=True, return_counts=True)
             order = firsts.argsort()
             reads = dict(zip(distinct[order].tolist(), counts[order].tolist(), strict=True))
-            self._opener.downloads.prefetch(reads, self._fields)
+            self._opener.downloads.prefetch(reads, self.fields)
 
     def key(self, index: int) -> str:
         return self._shard_at(index).key(index)
@@ -284,7 +284,7 @@ class ShardRows:
         if not isinstance(shard.source, MappedSource):
             return False
         lead = index - self.accesses
-        in_order, self._lead = lead == self._lead and self._fields is None, lead
+        in_order, self._lead = lead == self._lead and self.fields is None, lead
         shard.source.expect(in_order=in_order)
         return (in_order or not paging.disk.is_cold(1)) and shard.is_quick
 

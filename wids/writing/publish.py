@@ -119,9 +119,9 @@ class Publisher:
     def write(self, spec: dict[str, Any]) -> dict[str, Any]:
         """Write the descriptor, whole or not at all, and return it."""
         spec = {"__kind__": KIND, "wids_version": 1} | spec | {"wids_version": 1}
-        self._upload()  # so that no reader finds the descriptor before its indexes
+        self.upload()  # so that no reader finds the descriptor before its indexes
         self._write_file(self.url, json.dumps(spec, indent=2).encode() + b"\n")
-        self._upload()
+        self.upload()
         return spec
 
     def base_of(self, spec: dict[str, Any]) -> str:
@@ -164,7 +164,8 @@ class Publisher:
         self._write_file(urls.join(self.folder, f"{links.INDEX_FOLDER}/{name}"), index, False)
         return name
 
-    def _upload(self) -> None:
+    def upload(self) -> None:
+        """Send the files that wait to go to a remote folder together."""
         if self._to_upload:
             self.store.remote.write(self._to_upload)
             self._to_upload = {}
@@ -174,7 +175,7 @@ class Publisher:
             self._to_upload[url] = data
             size = sum(map(len, self._to_upload.values()))
             if len(self._to_upload) >= _UPLOAD_FILES or size >= _UPLOAD_BYTES:
-                self._upload()
+                self.upload()
             return
         path = output_path(url)
         try:

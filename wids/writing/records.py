@@ -74,7 +74,7 @@ class Recorder:
             try:
                 data = rewrite(sample[name], stored) if stored else encode(sample[name])
             except Exception as error:
-                raise _refusal(key, name, f"field {name!r} cannot be encoded: {error}") from error
+                raise _unencodable(key, name, error) from error
             parts += header(raw_key + suffix, len(data)), data, bytes(-len(data) % BLOCK)
         seen += digest
         return b"".join(parts)
@@ -85,6 +85,25 @@ class Recorder:
             if field.is_gzip or not isinstance(sample[field.name], RAW_TYPES):
                 return self._originals.of(sample)
         return {}
+
+
+def encoded_fields(key: str, values: Mapping[str, Any]) -> dict[str, bytes]:
+    """Each value as the bytes to store, by field, with its dot."""
+    try:
+        fields = _checked_fields(tuple(values))
+    except ValueError as error:
+        raise _refusal(key, None, str(error)) from None
+    encoded = {}
+    for _, name, encode, _, _ in fields:
+        try:
+            encoded["." + name.removeprefix(".")] = encode(values[name])
+        except Exception as error:
+            raise _unencodable(key, name, error) from error
+    return encoded
+
+
+def _unencodable(key: Any, field: str, error: Exception) -> SampleError:
+    return _refusal(key, field, f"field {field!r} cannot be encoded: {error}")
 
 
 def _digest(key: bytes) -> bytes:

@@ -1,0 +1,105 @@
+"""Tables as people save them."""
+
+import gzip
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import fields_of, write_tar
+
+from wids import JoinError, ShardListDataset
+
+ROWS = [
+    {"score": 5.5, "zip": "00123", "caption": "NA", "day": "2024-01-02"},
+    {"score": 7.0, "zip": "10115", "caption": 'a "café";\nhot, too', "day": "2024-01-03"},
+]
+CSV = (
+    "key,score,zip,caption,day\n"
+    '17,7,10115,"a ""café"";\nhot, too",2024-01-03\n'
+    "000017,5.5,00123,NA,2024-01-02\n"
+)
+SEMICOLONS = CSV.replace(",", ";").replace("hot;", "hot,")
+JSON_LINES = (
+    '{"key": "17", "score": 7, "zip": "10115", "caption": "a \\"café\\";\\nhot, too", '
+    '"day": "2024-01-03"}\n'
+    '{"key": "000017", "score": 5.5, "zip": "00123", "caption": "NA", "day": "2024-01-02"}\n'
+)
+
+
+@pytest.fixture
+def ds():
+    return ShardListDataset(write_tar("a.tar", [("000017.cls", b"1"), ("17.cls", b"2")]))
+
+
+def joined_rows(ds, name, content=None, **options):
+    if content is not None:
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    rows = map(fields_of, ds.join(name, **options))
+    return [{name: row[name] for name in row if name != ".cls"} for row in rows]
+
+
+SAVED = {
+    "plain.csv": CSV,
+    "bom.csv": "\ufeff" + CSV,
+    "semicolons.csv": SEMICOLONS,
+    "decimal commas.csv": SEMICOLONS.replace("5.5", "5,5"),
+    "tabs.tsv": CSV.replace(",", "\t").replace("hot\t", "hot,"),
+    "empty rows.csv": "\n,,,,\n" + CSV.replace("\n000017", "\n\n,,,,\n  \n000017") + ",,,,\n",
+    "spaced header.csv": CSV.replace("key,score", " key, score"),
+    "row numbers.csv": "," + CSV.replace("\n17", "\n0,17").replace("\n000017", "\n1,000017"),
+    "for spreadsheets.csv": CSV.replace("000017", '"=""000017"""').replace("00123", '="00123"'),
+    "packed.CSV.gz": gzip.compress(CSV.encode()),
+    "plain.jsonl": JSON_LINES,
+    "bom.jsonl": "\ufeff" + JSON_LINES.replace("}\n", "}\r\n\r\n"),
+    "list.json": "[" + JSON_LINES.replace("}\n{", "},{") + "]",
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_files_read_alike(ds, name):
+    assert joined_rows(ds, name, SAVED[name]) == ROWS
+
+
+REFUSED = {
+    "title.csv": ("Scores of May\n" + CSV, "first row, 'Scores of May', names no column 'key'"),
+    "utf-16.csv": (CSV.encode("utf-16"), "UTF-8"),
+    "windows.csv": (CSV.encode("cp1252"), "UTF-8"),
+    "windows.jsonl": (JSON_LINES.encode("cp1252"), "UTF-8"),
+    "ragged.csv": (CSV + "18,1\n", "Expected 5 columns, got 2: 18,1"),
+    "twice.csv": (CSV.replace("zip", "day"), "several of its columns are named 'day'"),
+    "thousands.csv": (SEMICOLONS.replace("5.5", "1,234"), "1,234 may mark decimals or thousands"),
+    "lost zeros.csv": ("key,a\n17,1\n", "'000017'.*begins with '17'"),
+    "numbers.jsonl": ('{"key": 17}\n', "there are numbers"),
+    "twice.json": ('{"17": {}, "17": {}}', "'17' more than once"),
+    "flat.json": ('{"17": "a caption"}', "must hold"),
+    "cut.parquet": (b"PAR1", "cannot be joined"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_errors_name_the_file_and_the_cause(ds, name):
+    content, cause = REFUSED[name]
+    with pytest.raises(JoinError, match=cause) as raised:
+        joined_rows(ds, name, content)
+    assert name in str(raised.value)
+
+
+def test_cells_become_numbers_only_without_loss(ds):
+    text = f"cls,huge,gap,flag\n1,{2**70},,TRUE\n2,1,3,false\n"
+    assert joined_rows(ds, "a.csv", text, on="cls") == [
+        {"huge": str(2**70), "flag": True},
+        {"huge": "1", "gap": 3, "flag": False},
+    ]
+
+
+def test_the_files_of_a_glob_get_one_type(ds):
+    Path("0.csv").write_text("key,zip\n17,10115\n")
+    Path("1.csv").write_text("zip;key\n00123;000017\n")
+    assert joined_rows(ds, "*.csv") == [{"zip": "00123"}, {"zip": "10115"}]
+    pq.write_table(pa.table({"key": ["17"], "a": [1]}), "0.parquet")
+    pq.write_table(pa.table({"key": ["000017"], "a": [0.5]}), "1.parquet")
+    assert joined_rows(ds, "{0..1}.parquet") == [{"a": 0.5}, {"a": 1}]
+    pq.write_table(pa.table({"key": ["18"], "a": ["x"]}), "2.parquet")
+    with pytest.raises(JoinError, match=r"2\.parquet differs"):
+        ds.join("*.parquet")

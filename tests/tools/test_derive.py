@@ -1,0 +1,153 @@
+"""`derive` and `export`."""
+
+import signal
+import subprocess
+import sys
+import tarfile
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from helpers import fields_of, require, wait_until, write_shards, write_tar
+
+import wids
+from wids import SampleError, ShardError, ShardListDataset
+
+
+@pytest.fixture
+def ds(here):
+    return ShardListDataset(write_shards(here / "data", [3, 0, 5, 4]))
+
+
+# A lambda, so that Dask sends its code: its workers cannot import this file.
+squared = lambda sample: {"npy": np.full(2, sample[".cls"] ** 2)}  # noqa: E731
+
+
+def members_of(folder):
+    found = []
+    for path in sorted(Path(folder).glob("*.tar")):
+        with tarfile.open(path) as tar:
+            found.append([(each.name, tar.extractfile(each).read()) for each in tar])
+    return found
+
+
+def test_derive_writes_a_side_shard_for_each_shard(ds):
+    side = wids.derive(ds.select([9, 1, 2, 9]), squared, "side")
+    assert [Path(entry["url"]).name for entry in side.shards] == ["shard-000.tar", "shard-003.tar"]
+    assert ds.join(side, missing="drop").batch(range(3))[".npy"][:, 0].tolist() == [1, 4, 81]
+    assert wids.verify("side/shardindex.json").findings == []
+
+
+def test_derive_by_batches_gives_the_same_bytes(ds):
+    sizes = []
+
+    def by_batch(batch):
+        sizes.append(len(batch[0]))
+        return {"npy": np.stack([batch[0] ** 2] * 2, axis=1)}
+
+    labels = ds.with_transforms(["PIL", wids.to_tuple("cls")])
+    wids.derive(labels, by_batch, "batches", batch_size=4)
+    with ThreadPoolExecutor(2) as threads:
+        wids.derive(ds, squared, "samples", executor=threads)
+    assert members_of("batches") == members_of("samples") and sizes == [3, 4, 1, 4]
+
+
+def test_derive_names_the_sample_that_fails(ds):
+    for function, size, message in [
+        (lambda sample: {"cls": 1 // (sample[".cls"] - 4)}, None, "'s000004'.*ZeroDivisionError"),
+        (lambda sample: None, None, "must return fields"),
+        (lambda sample: {"txt": 5}, None, "'s000003'.*'txt' cannot be encoded"),
+        (lambda batch: {"cls": [1]}, 2, "2 values under 'cls'"),
+    ]:
+        with pytest.raises(SampleError, match=message):
+            wids.derive(ds, function, "side", batch_size=size)
+    assert sorted(path.name for path in Path("side").iterdir()) == [".wids", "shard-000.tar"]
+
+
+def test_derive_stores_no_substitute_under_a_bad_samples_key():
+    shard = write_tar("a.tar", [("a.cls", b"1"), ("b.cls", b"x")])
+    with pytest.raises(SampleError, match="key 'b'"):
+        wids.derive(ShardListDataset(shard, on_error="replace"), squared, "side")
+
+
+def test_derive_overwrites_nothing(ds):
+    with pytest.raises(FileExistsError, match="own shards"):
+        wids.derive(ds, squared, "data")
+    wids.derive(ds.select([0, 5]), squared, "side")
+    with pytest.raises(ShardError, match="derived from other samples"):
+        wids.derive(ds, squared, "side")
+    with pytest.raises(FileExistsError, match="describes other shards"):
+        wids.derive(ds.select([11]), squared, "side")
+
+
+def test_shards_of_one_name_and_dotted_keys():
+    paths = [write_tar(f"{n}/0.tar", [(f"v1.{n}.cls", b"%d" % n)]) for n in (2, 3)]
+    ds = ShardListDataset(paths, key_dot="last")
+    assert ds.join(wids.derive(ds, squared, "side")).batch([0, 1])[".npy"][:, 0].tolist() == [4, 9]
+    assert wids.export(ds, "out/%d.tar", maxcount=2).column("__key__") == ["v1.2", "v1.3"]
+
+
+KILLED = """
+import pathlib, time, numpy, wids
+def slow(sample):
+    if sample[".cls"] == 6:
+        pathlib.Path("stuck").touch()
+        time.sleep(100)
+    return {"npy": numpy.full(2, sample[".cls"] ** 2)}
+wids.derive(wids.ShardListDataset("data"), slow, "side")
+"""
+
+
+def test_a_killed_derive_resumes(ds, here):
+    with subprocess.Popen([sys.executable, "-c", KILLED]) as process:
+        wait_until(lambda: Path("stuck").exists() or process.poll() is not None)
+        process.send_signal(signal.SIGKILL)
+    assert [path.name for path in here.glob("side/[!.]*")] == ["shard-000.tar"]
+    assert list(here.glob("side/.*.tmp"))
+    seen = []
+    side = wids.derive(ds, lambda sample: seen.append(sample[".cls"]) or squared(sample), "side")
+    assert seen == list(range(3, 12)) and not list(here.glob("side/.*.tmp"))
+    assert [array[0] for array in ds.join(side).column("npy")] == [i * i for i in range(12)]
+
+
+def test_export_copies_bytes_in_the_views_order():
+    odd = [("d/é.JSON", b'{ "a" :1}'), ("d/é.txt.gz", b"not gzip"), ("k" * 200 + ".cls", b"007")]
+    ds = ShardListDataset([write_tar("a.tar", odd), write_tar("b.tar", [("b.cls", b"")])])
+    exported = wids.export(ds.select([2, 1, 0]).add_transform(str), "out/part-%02d.tar")
+    assert members_of("out") == [[("b.cls", b""), odd[2]], odd[:2]]
+    assert exported.lengths == [2, 1] and exported[1][".cls"] == 7
+    with pytest.raises(FileExistsError, match="replaces nothing"):
+        wids.export(ds, "out/part-%02d.tar")
+    with pytest.raises(ShardError, match="2 of its samples have the key 'b'"):
+        wids.export(ds.select([2, 2]), "twice/%d.tar", maxcount=5)
+    assert not list(Path("twice").iterdir())
+
+
+def joined_view(ds, **options):
+    table = pa.table({"key": ds.column("__key__"), "score": [None, *range(1, 12)]})
+    return ds.join(table).join(wids.derive(ds, squared, "side", **options)).select([11, 0, 5, 6])
+
+
+def check_copy(exported, view):
+    raw = [list(map(fields_of, each.with_transforms(None))) for each in (exported, view)]
+    assert raw[0] == raw[1] and set(raw[0][0]) == {".cls", ".txt", ".npy", "score"}
+
+
+def test_export_keeps_joined_data(ds):
+    view = joined_view(ds)
+    check_copy(wids.export(view, "out/%d.tar", maxcount=1), view)
+
+
+def test_on_a_dask_cluster_and_to_minio(ds, scheduler_address, s3):
+    with require("distributed").Client(scheduler_address) as client:
+        executor, folder = client.get_executor(), f"s3://bucket/{uuid.uuid4().hex}"
+        view = joined_view(ds, executor=executor)
+        options = {"executor": executor, "storage_options": s3}
+        check_copy(wids.export(view, f"{folder}/part-%05d.tar", maxcount=3, **options), view)
+        assert wids.verify(f"{folder}/shardindex.json", storage_options=s3).findings == []
+        for function in (lambda sample: {"a.cls": sample[".npy"][0]}, lambda sample: 1 / 0):
+            side = wids.derive(view, function, f"{folder}/side", **options)
+            assert side.column("a.cls") == [0, 25, 36, 121]

@@ -1,0 +1,1 @@
+"""New shards from a dataset, one job a shard: `derive` and `export`."""

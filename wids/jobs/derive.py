@@ -1,0 +1,147 @@
+"""`derive`: new fields for a dataset's samples, in one side shard for each of its shards."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wids import urls
+from wids.catalog import descriptor
+from wids.catalog.catalog import Name
+from wids.catalog.entries import ShardEntry
+from wids.dataset import ShardListDataset, unselected
+from wids.errors import SampleError, ShardChangedError, ShardError
+from wids.index.grouping import Ints
+from wids.jobs.output import Members, Output
+from wids.jobs.running import Job, run_jobs
+from wids.rows.rows import Rows
+from wids.writing.publish import listed_entries
+from wids.writing.records import encoded_fields
+
+_READ_SAMPLES = 32
+"""Samples that are read together for a function that takes one."""
+
+
+def derive(
+    dataset: ShardListDataset[Any],
+    function: Callable[[Any], Mapping[str, Any]],
+    folder: Name,
+    *,
+    batch_size: int | None = None,
+    executor: Executor | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> ShardListDataset[Any]:
+    """Store the fields that `function(sample)` returns under the same keys, and open the result.
+
+    Given `batch_size`, it gets `dataset.batch(...)`, and returns a column for each field. A side
+    shard appears only when it is whole, and those in `folder` are kept, so a second call resumes.
+    Without an `executor`, the function runs on the calling thread.
+    """
+    if batch_size is not None and batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, not {batch_size!r}")
+    if not len(dataset):
+        raise ValueError("This dataset has no samples, so there is nothing to derive.")
+    output = Output(dataset.sample_rows, os.fspath(folder), "shardindex.json", storage_options)
+    jobs = _plan(dataset.sample_rows, output)
+    present = frozenset(output.files().names_in(output.folder))
+    _check_folder(dataset.sample_rows, output, jobs, present)
+    work = _Deriver(unselected(dataset), function, batch_size, output)
+    entries = run_jobs(work, jobs, executor, "Deriving")
+    output.delete_drafts()
+    return output.finish(entries)
+
+
+def _plan(rows: Rows, output: Output) -> list[Job]:
+    """Side shards are named after their shards, with a number if those names repeat."""
+    whole = rows.whole
+    stems = [urls.shard_stem(ref.url) for ref in whole.catalog]
+    if len(set(stems)) < len(stems):
+        stems = [f"{number:06}-{stem}" for number, stem in enumerate(stems)]
+    selected = np.arange(len(whole)) if rows.selected is None else rows.selected
+    parts = np.split(selected, selected.searchsorted(whole.numbering.bounds[1:-1]))
+    return [
+        Job(output.url_of(f"{stem}.tar"), np.unique(indices))
+        for stem, indices in zip(stems, parts, strict=True)
+        if len(indices)
+    ]
+
+
+def _check_folder(rows: Rows, output: Output, jobs: list[Job], present: frozenset[str]) -> None:
+    def place(url: str) -> str:
+        return os.path.realpath(urls.local_path(url)) if urls.is_local(url) else url
+
+    label, ours = urls.redact(output.descriptor), {job.url for job in jobs}
+    if set(map(place, ours)) & {place(ref.url) for ref in rows.whole.catalog}:
+        raise FileExistsError(
+            f"{urls.redact(output.folder)} holds the dataset's own shards. Choose another folder."
+        )
+    if urls.file_name(output.descriptor) in present:
+        value = descriptor.parse_descriptor(output.files().read(output.descriptor), label)
+        entries = listed_entries(descriptor.as_mapping(value, label))
+        if not entries or {urls.join(output.folder, str(e.get("url"))) for e in entries} - ours:
+            raise FileExistsError(f"{label} describes other shards. Choose another folder.")
+
+
+@dataclass(frozen=True)
+class _Deriver:
+    dataset: ShardListDataset[Any]
+    function: Callable[[Any], Mapping[str, Any]]
+    batch_size: int | None
+    output: Output
+
+    def __call__(self, job: Job) -> ShardEntry:
+        keys = self.dataset.sample_rows.keys(job.indices)
+        if not self.output.files().exists(job.url):
+            self.dataset.prefetch(job.indices)
+            return self.output.write_shard(job.url, self._samples(job.indices, keys))
+        if self.output.keys_in(job.url) != keys:
+            raise ShardError(
+                f"{job.label} exists, but was derived from other samples than these {len(keys)}. "
+                "Delete it, or choose another folder."
+            )
+        return self.output.entry_of(job.url, job.url)
+
+    def _samples(self, indices: Ints, keys: list[str]) -> Iterator[Members]:
+        step, rows = self.batch_size or _READ_SAMPLES, self.dataset.sample_rows
+        for start in range(0, len(indices), step):
+            some, their_keys = indices[start : start + step], keys[start : start + step]
+            results = self._results(some, their_keys)
+            # The samples may be tuples by now, so their own keys cannot vouch for them.
+            if rows.keys(some) != their_keys:
+                raise ShardChangedError.of(rows.identify(int(some[0])).shard.label)
+            for key, result in zip(their_keys, results, strict=True):
+                yield key, encoded_fields(key, result)
+
+    def _results(self, indices: Ints, keys: list[str]) -> list[Mapping[str, Any]]:
+        if self.batch_size is None:
+            samples = self.dataset.__getitems__(indices)
+            pairs = zip(samples, keys, strict=True)
+            return [self._call(sample, f"the sample {key!r}") for sample, key in pairs]
+        subject = f"the batch that begins with {keys[0]!r}"
+        columns = self._call(self.dataset.batch(indices), subject)
+        for name, column in columns.items():
+            is_column = hasattr(column, "__len__") and getattr(column, "ndim", 1) != 0
+            if isinstance(column, str | bytes) or not is_column or len(column) != len(keys):
+                raise SampleError(
+                    f"For {subject}, the function must return a list or an array of {len(keys)} "
+                    f"values under {name!r}, one for each sample."
+                )
+        rows = zip(*columns.values(), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def _call(self, argument: Any, subject: str) -> Mapping[str, Any]:
+        try:
+            result = self.function(argument)
+        except Exception as error:
+            raise SampleError(
+                f"For {subject}, the function raised {type(error).__name__}: {error}"
+            ) from error
+        if not isinstance(result, Mapping) or not result:
+            raise SampleError(
+                f'For {subject}, the function must return fields, as in {{"npy": array}}, not '
+                f"{repr(result)[:80]}. To leave samples out, pass a view from ds.select."
+            )
+        return result

@@ -1,0 +1,72 @@
+"""Running a job for each output shard, here or on an executor."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from typing import Any, NamedTuple
+
+from wids import urls
+from wids.catalog.entries import ShardEntry
+from wids.errors import WidsError
+from wids.index.grouping import Ints
+from wids.parallel import each_shard
+from wids.progress import ProgressBar
+
+
+class Job(NamedTuple):
+    """One shard to write."""
+
+    url: str
+    indices: Ints
+    """Its samples, as the whole list of shards counts them."""
+
+    @property
+    def label(self) -> str:
+        return urls.redact(self.url)
+
+
+Work = Callable[[Job], ShardEntry]
+
+
+def run_jobs(
+    work: Work, jobs: Sequence[Job], executor: Executor | None, label: str
+) -> list[ShardEntry]:
+    """The entries of the shards, in order. With no executor, the calling thread does the work."""
+    entries: dict[int, ShardEntry] = {}
+    if executor is None:
+        with ProgressBar(label, len(jobs), "shard") as bar:
+            for number, job in enumerate(jobs):
+                entries[number] = work(job)
+                bar.update()
+    else:
+        for number, result in each_shard(_Travelling(work), jobs, executor, label):
+            if isinstance(result, WidsError):
+                raise result
+            entries[number] = result
+    return [entries[number] for number in range(len(jobs))]
+
+
+class _Travelling:
+    """Each job brings a new copy of the work. A process goes on with the first that it got, whose
+    joins are matched and whose model is loaded already."""
+
+    def __init__(self, work: Work) -> None:
+        self._work, self._run = work, uuid.uuid4().hex
+
+    def __call__(self, job: Job) -> ShardEntry:
+        return self._work(job)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _first_copy, (self._run, vars(self))
+
+
+_latest_run: dict[str, _Travelling] = {}
+
+
+def _first_copy(run: str, state: dict[str, Any]) -> _Travelling:
+    if (kept := _latest_run.get(run)) is None:
+        kept = object.__new__(_Travelling)
+        vars(kept).update(state)
+        _latest_run.clear()
+        _latest_run[run] = kept
+    return kept

@@ -1,0 +1,1 @@
+"""Joins: side datasets, tables and files, matched to samples by value."""

@@ -1,0 +1,183 @@
+"""The rows of a join's other side, under the names that samples get."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from wids.errors import JoinError
+from wids.fields import Choices, normal
+from wids.index.grouping import Ints
+from wids.joins.source import field_names, in_groups, joins_of, table_with_joins
+from wids.joins.values import Values
+from wids.rows.rows import Column, Rows
+from wids.rows.selection import Selection
+from wids.rows.shard import Shard
+
+_FEW_ROWS = 4
+"""Up to this many values are quicker to get one by one than by `take`."""
+
+checksum_of = attrgetter("index.checksum")
+"""Of a shard's index. It differs whenever the shard's samples do, and at times when they do not."""
+
+
+class SideChangedError(JoinError):
+    """A shard of a side dataset no longer has the values that were matched."""
+
+
+class Contents(Protocol):
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def gather(self, rows: Ints, names: Sequence[str]) -> dict[str, Column]:
+        """Those of these names that some of the rows have."""
+
+    def having(self, rows: Ints, name: str) -> Ints:
+        """The places in `rows` of those that have it."""
+
+    def column(self, rows: Ints, name: str, detail: str) -> pa.ChunkedArray:
+        """As `table` gives it. `detail` is a ":path", a "@measure" or empty."""
+
+    def advise(self, rows: Ints) -> None: ...
+
+    def prefetch(self, rows: Ints) -> None: ...
+
+
+class TableContents:
+    """Implements `Contents`. A null is a value that the sample does not have."""
+
+    def __init__(self, columns: pa.RecordBatch, prefix: str) -> None:
+        # A leading dot would make a column pass for a field, whose bytes get decoded.
+        self.names = [(prefix + name).lstrip(".") for name in columns.column_names]
+        self._arrays = dict(zip(self.names, columns.columns, strict=True))
+
+    def gather(self, rows: Ints, names: Sequence[str]) -> dict[str, Column]:
+        columns = {}
+        taken = rows.tolist() if len(rows) <= _FEW_ROWS else pa.array(rows)
+        for name in names:
+            array = self._arrays[name]
+            if isinstance(taken, list):
+                values = [array[row].as_py() for row in taken]
+            else:
+                values = array.take(taken).to_pylist()
+            column = present_in(values) if array.null_count else Column(values, None)
+            if _holds_vectors(array.type):
+                dtype = array.type.value_type.to_pandas_dtype()
+                column = column._replace(values=list(np.array(column.values, dtype)))
+            if column.values:
+                columns[name] = column
+        return columns
+
+    def having(self, rows: Ints, name: str) -> Ints:
+        if not (array := self._arrays[name]).null_count:
+            return np.arange(len(rows))
+        # `is_valid` over the whole column would cost as much for one row as for all.
+        is_few = len(rows) * 100 < len(array)
+        is_valid = array.take(rows).is_valid() if is_few else array.is_valid().take(rows)
+        return np.flatnonzero(is_valid.to_numpy(False))
+
+    def column(self, rows: Ints, name: str, detail: str) -> pa.ChunkedArray:
+        if detail:
+            raise ValueError(f"{name!r} is a column of a joined table, so it has no {detail!r}.")
+        return pa.chunked_array([self._arrays[name].take(rows)])
+
+    def advise(self, rows: Ints) -> None:
+        """They are in memory."""
+
+    prefetch = advise
+
+
+class DatasetContents:
+    """Implements `Contents`. Each read proves that the rows still have their matched `keys`."""
+
+    def __init__(self, rows: Rows, on: str, prefix: str) -> None:
+        self._rows, self._on = rows, on
+        whole, own_names = rows.whole, set()
+        self._checksums: dict[int, int] = {}
+        used = np.flatnonzero(rows.layout.lengths)
+        for shards, _ in in_groups(whole, whole.numbering.bounds[used]):
+            self._checksums |= {number: checksum_of(shard) for number, shard in shards.items()}
+            own_names |= field_names(shards.values(), whole.fields)
+            if joins := joins_of(rows):
+                own_names |= joins.joined_names(shards, open_files=True)
+        self._own = {_prefixed(name, prefix): name for name in sorted(own_names)}
+        self._given = {own: name for name, own in self._own.items()}
+        self.names = list(self._own)
+        self.keys = values_of(rows, on, None)
+
+    def gather(self, rows: Ints, names: Sequence[str]) -> dict[str, Column]:
+        if not names:
+            return {}
+        raw = self._rows.gather(rows, None if names == self.names else self._choices(names))
+        self._verify(rows, raw.indices, raw.shards)
+        given = self._given
+        return {given[own]: column for own, column in raw.columns.items() if own in given}
+
+    def having(self, rows: Ints, name: str) -> Ints:
+        self._verify_unread(rows)
+        return self._rows.having(self._choices([name]), rows)
+
+    def column(self, rows: Ints, name: str, detail: str) -> pa.ChunkedArray:
+        return table_with_joins(self._rows, [self._own[name] + detail], rows).column(0)
+
+    def advise(self, rows: Ints) -> None:
+        self._rows.advise(rows)
+
+    def prefetch(self, rows: Ints) -> None:
+        self._rows.prefetch(rows)
+
+    def _choices(self, names: Sequence[str]) -> Choices:
+        return tuple((normal(self._own[name]),) for name in names)
+
+    def _verify(self, rows: Ints, in_whole: Ints, shards: Sequence[Shard]) -> None:
+        numbers = self._rows.whole.numbering.shards_of(in_whole).tolist()
+        if list(map(self._checksums.get, numbers)) != list(map(checksum_of, shards)):
+            self._compare(rows)
+
+    def _verify_unread(self, rows: Ints) -> None:
+        for shards, places in in_groups(self._rows.whole, self._rows.in_whole(rows)):
+            if any(self._checksums.get(at) != checksum_of(shard) for at, shard in shards.items()):
+                self._compare(rows[places])
+
+    def _compare(self, rows: Ints) -> None:
+        """A download, or a copy on another machine, has another index and the same samples."""
+        if not values_of(self._rows, self._on, rows).array.equals(self.keys.array.take(rows)):
+            name = self._rows.whole.catalog.name
+            raise SideChangedError(f"The shards of {name!r} keep changing. Wait until they rest.")
+
+
+def values_of(rows: Rows, on: str, indices: Ints | None) -> Values:
+    """The column `on` of all the rows, or of some."""
+    whole = rows.whole
+    if on != "__key__":
+        label = f"The column {on!r} of {whole.catalog.name!r}"
+        return Values.of(table_with_joins(rows, [on], indices).column(0), label)
+    if indices is not None:
+        return Values.of_texts(rows.keys(indices))
+    if not isinstance(rows, Selection):
+        return Values.of_keys(whole.each_shard(), whole.rules.codec)
+    is_used = rows.layout.lengths > 0
+    keys = Values.of_keys(whole.each_shard(np.flatnonzero(is_used).tolist()), whole.rules.codec)
+    skipped = (whole.catalog.counts * ~is_used).cumsum()[whole.numbering.shards_of(rows.indices)]
+    return keys._replace(array=keys.array.take(rows.indices - skipped))
+
+
+def present_in(values: list[Any]) -> Column:
+    """A column of the values that are not None."""
+    places = [place for place, value in enumerate(values) if value is not None]
+    if len(places) == len(values):
+        return Column(values, None)
+    return Column([values[place] for place in places], places)
+
+
+def _holds_vectors(found: pa.DataType) -> bool:
+    return bool(pa.types.is_fixed_size_list(found) and pa.types.is_floating(found.value_type))
+
+
+def _prefixed(name: str, prefix: str) -> str:
+    """A field keeps its ending, which decoders go by: "vae" and ".npy" make ".vae.npy"."""
+    if not name.startswith("."):
+        return (prefix + name).lstrip(".")
+    return f".{prefix.strip('.')}{name}" if prefix.strip(".") else name

@@ -1,0 +1,251 @@
+"""`Join`: the rows of a list of shards, each with the values of its match on another side."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from wids.errors import JoinError
+from wids.fields import Choices, FieldError, Sample, is_field, normal
+from wids.forking import lazy_property
+from wids.index.grouping import Ints
+from wids.joins import merging
+from wids.joins.contents import Contents, SideChangedError, values_of
+from wids.joins.matching import Matcher, Piece, Side, refuse_clashes
+from wids.joins.source import OpenShards, has_columns, in_groups, joins_of, table_with_joins
+from wids.joins.values import EXAMPLES, examples, in_one_piece
+from wids.layout import Layout
+from wids.reading.assemble import as_samples
+from wids.rows.opening import MAX_ATTEMPTS
+from wids.rows.rows import Converters, Identity, RawColumns
+from wids.tables.columns import OWN_NAMES
+from wids.tables.types import unify
+
+T = TypeVar("T")
+Mask = NDArray[np.bool_]
+
+
+class Join:
+    """Implements `Rows` and `Joined`. It has all the rows of `whole`: a view leaves some out.
+
+    A read first gathers the samples' own fields, and then asks for the matches of the very shards
+    that those came from. So a shard that is replaced cannot get the rows of its predecessor.
+    """
+
+    selected = None
+
+    def __init__(self, matcher: Matcher, side: Side, *, keeps_unmatched: bool) -> None:
+        self._left, self._on, self._replaces = matcher.left, matcher.on, matcher.replace
+        self._side, self._keeps_unmatched = side, keeps_unmatched
+        self.whole = matcher.left.whole
+        self.has_columns = side.has_columns or has_columns(matcher.left)
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    @lazy_property
+    def layout(self) -> Layout:
+        layout = self._left.layout
+        return replace(layout, remote=layout.remote or self._side.is_remote)
+
+    def in_whole(self, indices: Ints) -> Ints:
+        return indices
+
+    def gather(self, indices: Ints, fields: Choices | None = None) -> RawColumns:
+        raw, count = self._left.gather(indices, fields), len(indices)
+        if not count:
+            return raw
+        numbers = self.whole.numbering.shards_of(indices).tolist()
+        shards = dict(zip(numbers, raw.shards, strict=True))
+
+        def read() -> merging.Columns:
+            parts = [
+                (places, contents.gather(rows, self._wanted(contents, fields)))
+                for contents, places, rows in self._locate(shards, indices)
+                if len(rows)
+            ]
+            return merging.placed(parts, count)
+
+        joined = self._with_current_side(read)
+        if self._replaces:
+            columns = merging.replaced(raw.columns, joined, count)
+        else:
+            refuse_clashes(raw.columns, joined, lambda: self._side.label)
+            columns = raw.columns | joined
+        choices = fields or self.whole.fields or ()
+        if any(len(alternatives) > 1 for alternatives in choices):
+            columns = merging.first_alternatives(columns, choices, count)
+        shapes, shape_numbers = merging.shapes_of(columns, count)
+        return raw._replace(columns=columns, shapes=shapes, shape_numbers=shape_numbers)
+
+    def sample(self, index: int, converters: Converters) -> Sample:
+        raw = self.gather(np.array([index]))
+        (sample,) = as_samples(raw, raw.columns)
+        for field in filter(is_field, raw.columns):
+            try:
+                sample[field] = converters[field](sample[field])
+            except Exception as error:
+                raise FieldError.decoding(field, error) from error
+        return sample
+
+    def advise(self, indices: Ints) -> None:
+        self._left.advise(indices)
+        for contents, _, rows in self._pieces(indices):
+            contents.advise(rows)
+
+    def prefetch(self, indices: Ints) -> None:
+        self._left.prefetch(indices)
+        self._side.prefetch(indices)
+
+    def keys(self, indices: Ints) -> list[str]:
+        return self._left.keys(indices)
+
+    def find(self, key: str) -> list[int]:
+        return self._left.find(key)
+
+    def having(self, fields: Choices, indices: Ints | None = None) -> Ints:
+        asked = np.arange(len(self)) if indices is None else indices
+
+        def find() -> Ints:
+            pieces, has_all = self._pieces(asked), np.ones(len(asked), bool)
+            for alternatives in fields:
+                has_one = np.zeros(len(asked), bool)
+                has_one[self._left.having((alternatives,), indices)] = True
+                for contents, places, rows in pieces:
+                    for name in _named(contents, alternatives):
+                        has_one[places[contents.having(rows, name)]] = True
+                has_all &= has_one
+            return np.flatnonzero(has_all)
+
+        return self._with_current_side(find)
+
+    def identify(self, index: int) -> Identity:
+        def joined() -> list[str]:
+            pieces = self._pieces(np.array([index]))
+            return [n for each, _, rows in pieces for n in each.names if len(each.having(rows, n))]
+
+        own = self._left.identify(index)
+        fields = dict.fromkeys((*own.fields, *self._with_current_side(joined)))
+        return own._replace(fields=tuple(fields))
+
+    def substitutes(self, index: int) -> Iterator[int]:
+        return self._left.substitutes(index)
+
+    def joined_names(self, shards: OpenShards, *, open_files: bool) -> set[str]:
+        earlier = joins_of(self._left)
+        names = earlier.joined_names(shards, open_files=open_files) if earlier else set()
+        return names | self._side.names(shards, open_files=open_files)
+
+    def table(self, names: Sequence[str], indices: Ints | None) -> pa.Table:
+        asked = np.arange(len(self)) if indices is None else indices
+
+        def joined_columns() -> dict[str, pa.ChunkedArray]:
+            open_to_joins = [name for name in names if name not in OWN_NAMES]
+            pieces = self._pieces(asked, check=True) if open_to_joins else []
+            columns = {name: self._column(name, pieces, asked) for name in open_to_joins}
+            return {name: column for name, column in columns.items() if column is not None}
+
+        columns = self._with_current_side(joined_columns)
+        if own := [name for name in names if name not in columns]:
+            columns |= zip(own, table_with_joins(self._left, own, indices).columns, strict=True)
+        return pa.table({name: columns[name] for name in names})
+
+    def matched(self, indices: Ints) -> Mask:
+        """Which of these samples have a match."""
+        return _covered(self._pieces(indices), len(indices))
+
+    def unmatched_error(self, unmatched: Ints, among: str) -> JoinError:
+        values = values_of(self._left, self._on, unmatched[:EXAMPLES])
+        side = self._side.describe(self.whole.numbering.shard_of(int(unmatched[0])))
+        return JoinError(
+            f"{len(unmatched):,} of {among} have no match, such as those whose {self._on!r} is "
+            f"{examples(values.array, values.kind)}. They were looked for in {side}. Pass "
+            'missing="drop" to leave them out, or "keep" to read them without joined values.'
+        )
+
+    def _locate(self, shards: OpenShards, indices: Ints) -> list[Piece]:
+        """`Side.locate`, where a sample with no match is an error unless such are kept."""
+        pieces = self._side.locate(shards, indices)
+        if self._keeps_unmatched or sum(len(piece.rows) for piece in pieces) == len(indices):
+            return pieces
+        first = int(indices[_covered(pieces, len(indices)).argmin()])
+        shard = shards[number := self.whole.numbering.shard_of(first)]
+        others = np.arange(shard.first, shard.first + shard.index.count)
+        is_matched = _covered(self._side.locate({number: shard}, others), len(others))
+        among = f"the {len(others):,} samples of {shard.ref.label}"
+        raise self.unmatched_error(np.append(first, others[~is_matched & (others != first)]), among)
+
+    def _pieces(self, indices: Ints, *, check: bool = False) -> list[Piece]:
+        """The matches of any number of samples, none of which is read."""
+        if not len(indices):
+            return self._side.locate({}, indices)
+        locate = self._locate if check else self._side.locate
+        return [
+            piece._replace(places=places[piece.places])
+            for shards, places in in_groups(self.whole, indices)
+            for piece in locate(shards, indices[places])
+        ]
+
+    def _wanted(self, contents: Contents, fields: Choices | None) -> Sequence[str]:
+        """`fields=` narrows a side only if it names something there, so a join always adds."""
+        if not (choices := fields or self.whole.fields):
+            return contents.names
+        named = _named(contents, [name for alternatives in choices for name in alternatives])
+        return named if named or fields else contents.names
+
+    def _column(self, name: str, pieces: list[Piece], indices: Ints) -> pa.ChunkedArray | None:
+        """A column of the table; None if the other side has no part in it."""
+        head, detail = name, ""
+        if not any(_named(piece.contents, [normal(name)]) for piece in pieces):
+            head = re.split("[:@]", name, maxsplit=1)[0]
+            detail = name[len(head) :]
+        alternatives = list(map(normal, head.split(";")))
+        if not any(_named(piece.contents, alternatives) for piece in pieces):
+            return None
+        parts: list[pa.Array] = []
+        positions, size = np.full(len(indices), -1), 0
+
+        def add(places: Ints, values: pa.ChunkedArray) -> None:
+            nonlocal size
+            positions[places] = np.arange(size, size := size + len(places))
+            parts.append(in_one_piece(values))
+
+        for alternative in alternatives:
+            is_joined = False
+            for contents, places, rows in pieces:
+                for found in _named(contents, [alternative]):
+                    is_joined, held = True, contents.having(rows, found)
+                    held = held[positions[places[held]] < 0]
+                    add(places[held], contents.column(rows[held], found, detail))
+            if (self._replaces or not is_joined) and len(rest := np.flatnonzero(positions < 0)):
+                rest = rest[self._left.having(((alternative,),), indices[rest])]
+                if len(rest):
+                    own = table_with_joins(self._left, [alternative + detail], indices[rest])
+                    add(rest, own.column(0))
+        column = unify(parts, name, lambda _: f"the join with {self._side.label}")
+        if size == len(indices) and (positions[:-1] < positions[1:]).all():
+            return column
+        return column.take(pa.array(positions, mask=positions < 0))
+
+    def _with_current_side(self, work: Callable[[], T]) -> T:
+        for _ in range(MAX_ATTEMPTS - 1):
+            try:
+                return work()
+            except SideChangedError:
+                self._side.forget()
+        return work()
+
+
+def _named(contents: Contents, alternatives: Sequence[str]) -> list[str]:
+    return [name for name in contents.names if normal(name) in alternatives]
+
+
+def _covered(pieces: list[Piece], count: int) -> Mask:
+    is_covered: NDArray[Any] = np.zeros(count, bool)
+    for piece in pieces:
+        is_covered[piece.places] = True
+    return is_covered

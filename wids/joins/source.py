@@ -1,0 +1,88 @@
+"""What any rows can say about their joins, whether they have some or not."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+import numpy as np
+
+from wids.fields import Choices, FieldNames
+from wids.index.grouping import Ints
+from wids.rows.rows import Rows
+from wids.rows.selection import Selection
+from wids.rows.shard import Shard
+from wids.rows.shards import ShardRows
+
+if TYPE_CHECKING:
+    import pyarrow
+
+OpenShards = Mapping[int, Shard]
+"""By their numbers."""
+
+_GROUP_SAMPLES, _GROUP_SHARDS = 1 << 21, 1024
+
+
+@runtime_checkable
+class Joined(Protocol):
+    """Rows that add to a list of shards, and are numbered as it is."""
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether some values come from a table, and so are no members."""
+
+    def table(self, names: Sequence[str], indices: Ints | None) -> "pyarrow.Table": ...
+
+    def joined_names(self, shards: OpenShards, *, open_files: bool) -> set[str]: ...
+
+
+def joins_of(rows: Rows) -> Joined | None:
+    source = rows.source if isinstance(rows, Selection) else rows
+    return source if isinstance(source, Joined) else None
+
+
+def has_columns(rows: Rows) -> bool:
+    return (joins := joins_of(rows)) is not None and joins.has_columns
+
+
+def table_with_joins(
+    rows: Rows, columns: FieldNames, indices: Ints | None = None
+) -> "pyarrow.Table":
+    """The table of all the rows, or of those at `indices`."""
+    from wids.tables.columns import column_names
+    from wids.tables.table import table_of
+
+    if isinstance(rows, Selection):
+        indices = rows.indices if indices is None else rows.indices[indices]
+        rows = rows.source
+    if isinstance(rows, Joined):
+        return rows.table(column_names(columns), indices)
+    return table_of(rows if indices is None else Selection.of(rows, indices), columns)
+
+
+def field_names(shards: Collection[Shard], fields: Choices | None) -> set[str]:
+    """The fields that some sample of these shards has."""
+    distinct = {shard.index.shape_table: shard for shard in shards}
+    return {
+        field
+        for shapes, shard in distinct.items()
+        for shape in range(shapes.count(b"\0"))
+        for field in shard.plan(shape, fields).fields
+    }
+
+
+def in_groups(whole: ShardRows, indices: Ints) -> Iterator[tuple[OpenShards, Ints]]:
+    """The shards that `indices` touch, a bounded number at a time, with the places in them."""
+    group: dict[int, Ints] = {}
+    samples = 0
+
+    def opened() -> tuple[OpenShards, Ints]:
+        shards = dict(zip(group, whole.each_shard(list(group)), strict=True))
+        return shards, np.concatenate(list(group.values()))
+
+    for number, places in whole.numbering.by_shard(indices):
+        group[number] = places
+        samples += int(whole.catalog.counts[number])
+        if samples >= _GROUP_SAMPLES or len(group) >= _GROUP_SHARDS:
+            yield opened()
+            group, samples = {}, 0
+    if group:
+        yield opened()
