@@ -1,21 +1,25 @@
 """Shards that are memory-mapped. They all lie in one arena, so a batch is gathered in one go."""
 
 import mmap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from time import monotonic
 
 import numpy as np
 
 from wids import arena
 from wids.cache.shard_file import ShardFile
+from wids.index.grouping import Ints
 from wids.index.stored import ShardIndex
 from wids.ref import ShardRef
 from wids.sources import paging
 from wids.sources.copying import Memory
 from wids.sources.proof import FileSource, copy_and_prove, unfitting_headers
 from wids.sources.source import Span, SpanTable, pieces
+from wids.tar.header import BLOCK
 
 _SMALL_MEMBER_BYTES = 64 << 10
+_SWEEP_GAP_BYTES = 16 << 10
+"""A disk reads this much that nobody wants sooner than it serves another request."""
 _LONG_COPY_SECONDS = 0.001
 """A longer copy is followed by a `stat`, which also shows a rewrite that kept the headers."""
 
@@ -50,8 +54,8 @@ class MappedSource(FileSource):
     def gather(sources: Sequence["MappedSource"], table: SpanTable) -> list[bytes]:
         MappedSource.advise(sources, table)
         began = monotonic()
-        memory = Memory(arena.SHARDS.memory, arena.SHARDS.words, arena.SHARDS.end)
-        values, unproven = copy_and_prove(sources, table, memory, table.starts + table.offsets)
+        starts = table.starts + table.offsets
+        values, unproven = copy_and_prove(sources, table, _all_shards(), starts)
         for source in set(sources) if monotonic() > began + _LONG_COPY_SECONDS else unproven:
             source.prove_unchanged()
         return values
@@ -62,27 +66,43 @@ class MappedSource(FileSource):
             for source, (_, spans) in table.by_source(sources).items():
                 source._prefetch(spans)
 
+    def sweep(self, table: SpanTable) -> list[bytes]:
+        """`gather` for a pass over this shard alone. Call `prove_unchanged` afterwards."""
+        self._prefetch_runs(table.starts, table.ends)
+        alone = table._replace(owners=np.zeros_like(table.owners))
+        return copy_and_prove([self], alone, _all_shards(), table.starts + self.offset)[0]
+
     def peek(self, table: SpanTable) -> list[memoryview]:
-        """Members where they lie, for reading their first bytes. Call `prove_unchanged` afterwards.
+        """`sweep` that leaves members where they lie, for reading their first bytes.
 
         The look at their tar headers takes the page faults in NumPy, and so without the GIL.
         """
-        ends = np.minimum(table.ends, table.starts + mmap.PAGESIZE)
-        MappedSource.advise(
-            [self] * len(ends), table._replace(owners=np.arange(len(ends)), ends=ends)
-        )
+        self._prefetch_runs(table.starts, np.minimum(table.ends, table.starts + mmap.PAGESIZE))
         words, sizes = table.starts + self.offset >> 3, table.ends - table.starts
         doubted = unfitting_headers(arena.SHARDS.words, words, sizes, table.names)
         if doubted is not None:
             self.prove(table.take(doubted).spans(), self.view)
-        return list(
-            map(self.view.__getitem__, map(slice, table.starts.tolist(), table.ends.tolist()))
-        )
+        slices = map(slice, table.starts.tolist(), table.ends.tolist())
+        return list(map(self.view.__getitem__, slices))
+
+    def _prefetch_runs(self, starts: Ints, ends: Ints) -> None:
+        if len(starts) and paging.disk.is_cold(len(starts)):
+            starts, ends = np.sort(starts - BLOCK).clip(0), np.sort(ends)
+            breaks = np.flatnonzero(starts[1:] - ends[:-1] > _SWEEP_GAP_BYTES)
+            firsts, lasts = starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)]
+            self._will_need(zip(firsts.tolist(), lasts.tolist(), strict=True))
 
     def _prefetch(self, spans: Sequence[Span]) -> None:
-        for start, size in paging.as_advice(piece[:2] for piece in pieces(spans, mmap.PAGESIZE)):
+        self._will_need(piece[:2] for piece in pieces(spans, mmap.PAGESIZE))
+
+    def _will_need(self, stretches: Iterable[tuple[int, int]]) -> None:
+        for start, size in paging.as_advice(stretches):
             before = start % mmap.PAGESIZE
             self._madvise(mmap.MADV_WILLNEED, start - before, size + before)
 
     def _madvise(self, advice: int, start: int, size: int) -> None:
         arena.SHARDS.memory.madvise(advice, self.offset + start, size)
+
+
+def _all_shards() -> Memory:
+    return Memory(arena.SHARDS.memory, arena.SHARDS.words, arena.SHARDS.end)

@@ -144,6 +144,8 @@ def _members(located: Located, spec: ColumnSpec, codec: NameCodec) -> dict[str, 
         if spec.needs_data and isinstance(source, MappedSource):
             return by_field(located, source.peek(table))
         return by_field(located, (table.ends - table.starts).tolist())
+    if isinstance(source, MappedSource) and len(table.starts) and not located.members.sparse:
+        return by_field(located, source.sweep(table))
     columns = gather(located, codec).columns
     if spec.measure == BYTES:
         return {field: Column(list(map(len, data)), at) for field, (data, at) in columns.items()}
