@@ -26,12 +26,20 @@ def timed(work):
     return time.perf_counter() - began, round(total, 3)
 
 def by_table(ds):
-    return pc.sum(ds.table(sys.argv[2])[0]).as_py()
+    return pc.sum(ds.table(sys.argv[2])[0]).as_py() or 0
 
+Image.preinit()
 pc.sum(pa.array([1.0]))  # pyarrow imports pandas, if that is installed, for its first array
 """
 _INDEX = _START + "print(len(opened().having('cls')))"
-_TABLE = _START + "ds = opened(); print(json.dumps(timed(lambda: by_table(ds))))"
+_TABLE = (
+    _START
+    + """
+ds = opened()
+by_table(ds.select([]))  # it imports what a table needs, and opens no shard
+print(json.dumps(timed(lambda: by_table(ds))))
+"""
+)
 _RELEASE = {
     "json:score": "sum(each['score'] for each in ds.column('json'))",
     "jpg@width": "sum(Image.open(ds[i]['.jpg']).width for i in range(len(ds)))",
