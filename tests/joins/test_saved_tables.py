@@ -47,6 +47,7 @@ SAVED = {
     "tabs.tsv": CSV.replace(",", "\t").replace("hot\t", "hot,"),
     "empty rows.csv": "\n,,,,\n" + CSV.replace("\n000017", "\n\n,,,,\n  \n000017") + ",,,,\n",
     "spaced header.csv": CSV.replace("key,score", " key, score"),
+    "capitals.csv": CSV.replace("key,", "KEY,"),
     "row numbers.csv": "," + CSV.replace("\n17", "\n0,17").replace("\n000017", "\n1,000017"),
     "for spreadsheets.csv": CSV.replace("000017", '"=""000017"""').replace("00123", '="00123"'),
     "packed.CSV.gz": gzip.compress(CSV.encode()),
@@ -69,8 +70,10 @@ REFUSED = {
     "ragged.csv": (CSV + "18,1\n", "Expected 5 columns, got 2: 18,1"),
     "twice.csv": (CSV.replace("zip", "day"), "several of its columns are named 'day'"),
     "thousands.csv": (SEMICOLONS.replace("5.5", "1,234"), "1,234 may mark decimals or thousands"),
+    "points.csv": (SEMICOLONS.replace("5.5", "1.234"), "1.234 may mark decimals or thousands"),
     "lost zeros.csv": ("key,a\n17,1\n", "'000017'.*begins with '17'"),
     "numbers.jsonl": ('{"key": 17}\n', "there are numbers"),
+    "nan.jsonl": ('{"key": "17", "a": nan}\n', "null for NaN"),
     "twice.json": ('{"17": {}, "17": {}}', "'17' more than once"),
     "flat.json": ('{"17": "a caption"}', "must hold"),
     "cut.parquet": (b"PAR1", "cannot be joined"),
@@ -91,6 +94,15 @@ def test_cells_become_numbers_only_without_loss(ds):
         {"huge": str(2**70), "flag": True},
         {"huge": "1", "gap": 3, "flag": False},
     ]
+
+
+def test_spaces_after_delimiters(ds):
+    assert joined_rows(ds, "a.csv", "a, key\nx, 17\ny, 000017\n") == [{"a": "y"}, {"a": "x"}]
+
+
+def test_a_stray_cell_among_numbers_is_pointed_out(ds):
+    with pytest.warns(UserWarning, match="'a' is read as text.*'#DIV/0!'"):
+        assert joined_rows(ds, "a.csv", "key,a\n17,1\n000017,2\n9,#DIV/0!\n")[0] == {"a": "2"}
 
 
 def test_the_files_of_a_glob_get_one_type(ds):

@@ -87,6 +87,9 @@ class ShardIndex:
     @property
     def keys(self) -> bytes:
         """Each sample's raw key, followed by a NUL."""
+        if length := self.count and self.common_key_bytes():
+            start = SPAN_BYTES * (self.shape_table.count(b"/") + 1)
+            return self._records.reshape(self.count, -1)[:, start : start + length + 1].tobytes()
         starts = self._starts() + SPAN_BYTES * self._widths()
         return self._records[_stretches(starts, self.rows[:, 3] + 1, len(self._records))].tobytes()
 

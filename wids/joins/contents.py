@@ -6,13 +6,15 @@ from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from wids.errors import JoinError
-from wids.fields import Choices, normal
+from wids.fields import Choices, Sample, normal
+from wids.forking import lazy_property
 from wids.index.grouping import Ints
-from wids.joins.source import field_names, in_groups, joins_of, table_with_joins
+from wids.joins.source import field_names, in_groups, joins_of, sample_and_shard, table_with_joins
 from wids.joins.values import Values
-from wids.rows.rows import Column, Rows
+from wids.rows.rows import Column, Converters, Rows
 from wids.rows.selection import Selection
 from wids.rows.shard import Shard
 
@@ -33,6 +35,9 @@ class Contents(Protocol):
 
     def gather(self, rows: Ints, names: Sequence[str]) -> dict[str, Column]:
         """Those of these names that some of the rows have."""
+
+    def sample(self, row: int, names: Sequence[str], converters: Converters) -> Sample | None:
+        """A short cut past `gather` for one row, with its fields converted. None if it cannot."""
 
     def having(self, rows: Ints, name: str) -> Ints:
         """The places in `rows` of those that have it."""
@@ -55,20 +60,37 @@ class TableContents:
 
     def gather(self, rows: Ints, names: Sequence[str]) -> dict[str, Column]:
         columns = {}
-        taken = rows.tolist() if len(rows) <= _FEW_ROWS else pa.array(rows)
         for name in names:
             array = self._arrays[name]
-            if isinstance(taken, list):
-                values = [array[row].as_py() for row in taken]
+            if (numbers := self._numbers.get(name)) is not None:
+                values = numbers.take(rows).tolist()
+            elif len(rows) <= _FEW_ROWS:
+                values = [_as_value(array[row]) for row in rows.tolist()]
+            elif _holds_vectors(array.type):
+                values = list(map(_as_value, array.take(rows)))
             else:
-                values = array.take(taken).to_pylist()
+                values = array.take(rows).to_pylist()
             column = present_in(values) if array.null_count else Column(values, None)
-            if _holds_vectors(array.type):
-                dtype = array.type.value_type.to_pandas_dtype()
-                column = column._replace(values=list(np.array(column.values, dtype)))
             if column.values:
                 columns[name] = column
         return columns
+
+    def sample(self, row: int, names: Sequence[str], converters: Converters) -> Sample:
+        values = {name: _as_value(self._arrays[name][row]) for name in names}
+        return {name: value for name, value in values.items() if value is not None}
+
+    @lazy_property
+    def _numbers(self) -> dict[str, NDArray[Any]]:
+        """Views of the columns that NumPy can index, which takes a tenth of Arrow's time."""
+        return {
+            name: array.to_numpy()
+            for name, array in self._arrays.items()
+            if not array.null_count
+            and (pa.types.is_integer(array.type) or pa.types.is_floating(array.type))
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"names": self.names, "_arrays": self._arrays}
 
     def having(self, rows: Ints, name: str) -> Ints:
         if not (array := self._arrays[name]).null_count:
@@ -95,16 +117,16 @@ class DatasetContents:
     def __init__(self, rows: Rows, on: str, prefix: str) -> None:
         self._rows, self._on = rows, on
         whole, own_names = rows.whole, set()
-        self._checksums: dict[int, int] = {}
+        self._checksums = np.zeros(len(whole.catalog), np.uint64)
         used = np.flatnonzero(rows.layout.lengths)
         for shards, _ in in_groups(whole, whole.numbering.bounds[used]):
-            self._checksums |= {number: checksum_of(shard) for number, shard in shards.items()}
+            self._checksums[list(shards)] = list(map(checksum_of, shards.values()))
             own_names |= field_names(shards.values(), whole.fields)
             if joins := joins_of(rows):
                 own_names |= joins.joined_names(shards, open_files=True)
         self._own = {_prefixed(name, prefix): name for name in sorted(own_names)}
         self._given = {own: name for name, own in self._own.items()}
-        self.names = list(self._own)
+        self.names, self._is_prefixed = list(self._own), bool(prefix)
         self.keys = values_of(rows, on, None)
 
     def gather(self, rows: Ints, names: Sequence[str]) -> dict[str, Column]:
@@ -114,6 +136,16 @@ class DatasetContents:
         self._verify(rows, raw.indices, raw.shards)
         given = self._given
         return {given[own]: column for own, column in raw.columns.items() if own in given}
+
+    def sample(self, row: int, names: Sequence[str], converters: Converters) -> Sample | None:
+        rows = self._rows
+        if names != self.names or self._is_prefixed:  # converters go by the joined names
+            return None
+        index = rows.indices.item(row) if isinstance(rows, Selection) else row
+        number, shard, sample = sample_and_shard(rows, row, index, converters)
+        if sample is None or self._checksums.item(number) != checksum_of(shard):
+            return None
+        return {name: value for name, value in sample.items() if name in self._own}
 
     def having(self, rows: Ints, name: str) -> Ints:
         self._verify_unread(rows)
@@ -132,13 +164,13 @@ class DatasetContents:
         return tuple((normal(self._own[name]),) for name in names)
 
     def _verify(self, rows: Ints, in_whole: Ints, shards: Sequence[Shard]) -> None:
-        numbers = self._rows.whole.numbering.shards_of(in_whole).tolist()
-        if list(map(self._checksums.get, numbers)) != list(map(checksum_of, shards)):
+        numbers = self._rows.whole.numbering.shards_of(in_whole)
+        if self._checksums.take(numbers).tolist() != list(map(checksum_of, shards)):
             self._compare(rows)
 
     def _verify_unread(self, rows: Ints) -> None:
         for shards, places in in_groups(self._rows.whole, self._rows.in_whole(rows)):
-            if any(self._checksums.get(at) != checksum_of(shard) for at, shard in shards.items()):
+            if any(self._checksums.item(at) != checksum_of(shard) for at, shard in shards.items()):
                 self._compare(rows[places])
 
     def _compare(self, rows: Ints) -> None:
@@ -170,6 +202,12 @@ def present_in(values: list[Any]) -> Column:
     if len(places) == len(values):
         return Column(values, None)
     return Column([values[place] for place in places], places)
+
+
+def _as_value(cell: pa.Scalar) -> Any:
+    if isinstance(cell, pa.FixedSizeListScalar) and cell.is_valid and _holds_vectors(cell.type):
+        return cell.values.to_numpy(zero_copy_only=False, writable=True)
+    return cell.as_py()
 
 
 def _holds_vectors(found: pa.DataType) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
@@ -13,7 +14,7 @@ import pyarrow.csv
 _DELIMITERS = ",;\t|"
 _HEADER_BYTES, _BLOCK_BYTES = 1 << 16, 16 << 20
 _DELIMITER = b"delimiter"
-_NO_VALUE = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"])
+_NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]
 _WHOLE = r"-?(0|[1-9]\d*)"
 _FRACTION = rf"({_WHOLE}(\.\d+)?|-?\.\d+)([eE][-+]?\d+)?|-?inf"
 
@@ -25,7 +26,8 @@ def read_csv(data: bytes, key_names: Sequence[str]) -> pa.Table:
     if "\0" in line:
         raise ValueError("it is not UTF-8 text. Save it as CSV in UTF-8")
     headers = {each: next(csv.reader([line], delimiter=each), []) for each in _DELIMITERS}
-    fitting = [each for each in headers if set(key_names) & set(map(str.strip, headers[each]))]
+    wanted = set(map(str.lower, key_names))
+    fitting = [each for each in headers if wanted & {n.strip().lower() for n in headers[each]}]
     if not fitting:
         raise ValueError(
             f"its first row, {line.strip()[:200]!r}, names no column {key_names[-1]!r}. That row "
@@ -44,6 +46,8 @@ def read_csv(data: bytes, key_names: Sequence[str]) -> pa.Table:
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.large_string())),
     )
+    if len(names) > 1 and all(name.startswith(" ") for name in headers[delimiter][1:]):
+        table = pa.table([pc.ascii_ltrim(cells, " ") for cells in table.columns], names=numbers)
     has_text = reduce(pc.or_, (pc.not_equal(column, "") for column in table.columns))
     # A column with no name is a trailing delimiter, or the row numbers that pandas writes.
     named = [at for at, name in enumerate(names) if name]
@@ -53,14 +57,14 @@ def read_csv(data: bytes, key_names: Sequence[str]) -> pa.Table:
 
 def with_types(cells: pa.Table) -> dict[str, pa.ChunkedArray]:
     """Turn the columns that hold only numbers, or only true and false, into those."""
-    has_decimal_commas = cells.schema.metadata[_DELIMITER] != b","
+    delimiter = cells.schema.metadata[_DELIMITER].decode()
     pairs = zip(cells.column_names, cells.columns, strict=True)
-    return {name: _typed(name, column, has_decimal_commas) for name, column in pairs}
+    return {name: _typed(name, column, delimiter) for name, column in pairs}
 
 
-def _typed(name: str, column: pa.ChunkedArray, has_decimal_commas: bool) -> pa.ChunkedArray:
+def _typed(name: str, column: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray:
     trimmed = pc.ascii_trim_whitespace(column)
-    values = pc.if_else(pc.is_in(trimmed, _NO_VALUE), None, trimmed)
+    values = pc.if_else(pc.is_in(trimmed, pa.array(_NO_VALUE)), None, trimmed)
     present = values.drop_null()
 
     def all_are(pattern: str, cells: pa.ChunkedArray = present) -> bool:
@@ -68,24 +72,43 @@ def _typed(name: str, column: pa.ChunkedArray, has_decimal_commas: bool) -> pa.C
         parts = cells.slice(0, 16), cells
         return all(pc.all(pc.match_substring_regex(p, f"^({pattern})$")).as_py() for p in parts)
 
+    def refuse_thousands(mark: str) -> None:
+        if all_are(rf"-?\d+|-?[1-9]\d{{0,2}}[{mark}]\d{{3}}"):
+            example = present.filter(pc.match_substring(present, mark))[0]
+            raise ValueError(
+                f"in its column {name!r}, the {mark!r} of {example} may mark decimals or "
+                "thousands. Save it with commas between cells, decimal points and no other marks"
+            )
+
+    if not len(present):
+        is_empty = not pc.any(pc.not_equal(trimmed, "")).as_py()
+        return pa.chunked_array([pa.nulls(len(column))]) if is_empty else column
     if all_are(_WHOLE):
         with suppress(pa.ArrowInvalid):  # past 64 bits, a float would round it
             return values.cast(pa.int64())
     elif all_are(_FRACTION):
+        if delimiter == ";":  # as spreadsheets write where a point marks thousands
+            refuse_thousands(".")
         return values.cast(pa.float64())
     elif all_are("(?i:true|false)"):
         return values.cast(pa.bool_())
-    elif has_decimal_commas and all_are(_FRACTION.replace(r"\.", ",")):
-        if all_are(r"-?\d+|-?[1-9]\d{0,2},\d{3}"):
-            example = present.filter(pc.match_substring(present, ","))[0]
-            raise ValueError(
-                f"in its column {name!r}, the comma of {example} may mark decimals or thousands. "
-                "Save it with decimal points, and with no separator for thousands"
-            )
+    elif delimiter != "," and all_are(_FRACTION.replace(r"\.", ",")):
+        refuse_thousands(",")
         return pc.replace_substring(values, ",", ".").cast(pa.float64())
-    elif not len(present) and not pc.any(pc.not_equal(trimmed, "")).as_py():
-        return pa.chunked_array([pa.nulls(len(column))])
+    else:
+        _warn_if_mostly_numbers(name, present)
     return as_text(column)
+
+
+def _warn_if_mostly_numbers(name: str, cells: pa.ChunkedArray) -> None:
+    is_number = pc.match_substring_regex(cells, r"^[-+]?\d*\.?\d+([eE][-+]?\d+)?$")
+    if len(cells) > (count := pc.sum(is_number).as_py()) > len(cells) / 2:
+        example = cells.filter(pc.invert(is_number))[0].as_py()
+        warnings.warn(
+            f"The CSV column {name!r} is read as text, because of {len(cells) - count} cells such "
+            f"as {example[:80]!r}. Its other {count} are numbers. To get those, clear these cells.",
+            stacklevel=1,
+        )
 
 
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:

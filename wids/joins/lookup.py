@@ -44,20 +44,22 @@ class Lookup:
         needles = _sorted_words(wanted, bits)
         places, hashes = needles & (1 << bits) - 1, needles >> bits
         at = self._words.searchsorted(hashes << bits)
+        # Hashes collide, so the values decide. Those that differ try the next word.
         while len(places):
             words = self._words.take(at, mode="clip")
             is_alike = (words >> bits == hashes) & (at < len(self._words))
-            # Hashes collide, so the values decide. Those that differ try the next word.
-            rows = np.full(len(wanted), -1, np.int64)
-            rows[places[is_alike]] = words[is_alike] & (1 << self._row_bits) - 1
-            tried = np.flatnonzero(rows >= 0)
-            asked = wanted if len(tried) == len(wanted) else wanted.take(tried)
-            is_equal = pc.equal(self.values.take(rows[tried]), asked).to_numpy(False)
-            found[tried[is_equal]] = rows[tried[is_equal]]
-            if is_equal.all():
-                break
-            is_left = is_alike & (found[places] < 0)
-            places, hashes, at = places[is_left], hashes[is_left], at[is_left] + 1
+            if not is_alike.all():
+                places, hashes, at, words = (x[is_alike] for x in (places, hashes, at, words))
+            found[places] = words & (1 << self._row_bits) - 1
+            if len(places) == len(wanted):  # spare `wanted` a pass in random order
+                is_equal = pc.equal(self.values.take(found), wanted).to_numpy(False)
+                is_equal = is_equal if is_equal.all() else is_equal[places]
+            else:
+                tried = self.values.take(found[places])
+                is_equal = pc.equal(tried, wanted.take(places)).to_numpy(False)
+            left = np.flatnonzero(~is_equal)
+            places, hashes, at = places[left], hashes[left], at[left] + 1
+            found[places] = -1
         return found
 
 

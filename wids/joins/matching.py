@@ -1,7 +1,7 @@
 """Which row of the other side each sample gets."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ from wids.joins.lookup import Lookup
 from wids.joins.source import OpenShards, field_names, joins_of
 from wids.joins.values import TEXT, UNTYPED, Values, examples
 from wids.rows.rows import Rows
+from wids.rows.shard import Shard
 
 
 class Piece(NamedTuple):
@@ -33,6 +34,9 @@ class Side(Protocol):
 
     def locate(self, shards: OpenShards, indices: Ints) -> list[Piece]:
         """The matches of those samples that have one, in just these states of their shards."""
+
+    def locate_one(self, number: int, shard: Shard, index: int) -> tuple[Contents, int] | None:
+        """A short cut past `locate`: contents and a row, if the sample's match is known."""
 
     def names(self, shards: OpenShards, *, open_files: bool) -> set[str]:
         """The names that it gives to samples of these shards, as far as that is known."""
@@ -84,7 +88,7 @@ class Matcher:
             own = field_names(shards.values(), None)
             if joins := joins_of(self.left):
                 own |= joins.joined_names(shards, open_files=False)
-            refuse_clashes(own, target.contents.names, lambda: target.label)
+            refuse_clashes(tuple(own), tuple(target.contents.names), target.label)
         values = self._values(shards)
         if UNTYPED not in (values.kind, target.kind) and values.kind != target.kind:
             advice = (
@@ -112,11 +116,12 @@ class Matcher:
         return values
 
 
-def refuse_clashes(own: Iterable[str], joined: Iterable[str], label: Callable[[], str]) -> None:
+@lru_cache(256)
+def refuse_clashes(own: tuple[str, ...], joined: tuple[str, ...], label: str) -> None:
     """Arguments ignore dots and case, so "txt" and ".TXT" are one name."""
     taken = set(map(normal, own))
     if clashes := [name for name in joined if normal(name) in taken]:
         raise JoinError(
-            f"The samples already have {', '.join(map(repr, clashes[:10]))}, as does {label()}. "
+            f"The samples already have {', '.join(map(repr, clashes[:10]))}, as does {label}. "
             'Pass replace=True to take the joined values, or prefix="new_" to keep both.'
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,9 +17,17 @@ from wids.index.grouping import Ints
 from wids.joins import merging
 from wids.joins.contents import Contents, SideChangedError, values_of
 from wids.joins.matching import Matcher, Piece, Side, refuse_clashes
-from wids.joins.source import OpenShards, has_columns, in_groups, joins_of, table_with_joins
+from wids.joins.source import (
+    OpenShards,
+    has_columns,
+    in_groups,
+    joins_of,
+    sample_and_shard,
+    table_with_joins,
+)
 from wids.joins.values import EXAMPLES, examples, in_one_piece
 from wids.layout import Layout
+from wids.process import in_threads
 from wids.reading.assemble import as_samples
 from wids.rows.opening import MAX_ATTEMPTS
 from wids.rows.rows import Converters, Identity, RawColumns
@@ -27,6 +36,9 @@ from wids.tables.types import unify
 
 T = TypeVar("T")
 Mask = NDArray[np.bool_]
+
+_GROUPS_AT_ONCE = 4
+"""NumPy and Arrow match without the GIL. A group takes about 100 MB while they do."""
 
 
 class Join:
@@ -74,15 +86,17 @@ class Join:
         if self._replaces:
             columns = merging.replaced(raw.columns, joined, count)
         else:
-            refuse_clashes(raw.columns, joined, lambda: self._side.label)
+            refuse_clashes(tuple(raw.columns), tuple(joined), self._side.label)
             columns = raw.columns | joined
         choices = fields or self.whole.fields or ()
-        if any(len(alternatives) > 1 for alternatives in choices):
+        if _has_alternatives(choices):
             columns = merging.first_alternatives(columns, choices, count)
         shapes, shape_numbers = merging.shapes_of(columns, count)
         return raw._replace(columns=columns, shapes=shapes, shape_numbers=shape_numbers)
 
     def sample(self, index: int, converters: Converters) -> Sample:
+        if sample := self._sample_quickly(index, converters):
+            return sample
         raw = self.gather(np.array([index]))
         (sample,) = as_samples(raw, raw.columns)
         for field in filter(is_field, raw.columns):
@@ -167,6 +181,22 @@ class Join:
             'missing="drop" to leave them out, or "keep" to read them without joined values.'
         )
 
+    def _sample_quickly(self, index: int, converters: Converters) -> Sample | None:
+        """The usual case, without NumPy. None leaves the sample, and any error, to `gather`."""
+        if _has_alternatives(self.whole.fields or ()):
+            return None
+        number, shard, own = sample_and_shard(self._left, index, index, converters)
+        if own is None or not (found := self._side.locate_one(number, shard, index)):
+            return None
+        contents, row = found
+        if (joined := contents.sample(row, self._wanted(contents, None), converters)) is None:
+            return None
+        if not self._replaces:
+            refuse_clashes(tuple(own), tuple(joined), self._side.label)
+            return own | joined
+        taken = set(map(normal, joined))
+        return {name: value for name, value in own.items() if normal(name) not in taken} | joined
+
     def _locate(self, shards: OpenShards, indices: Ints) -> list[Piece]:
         """`Side.locate`, where a sample with no match is an error unless such are kept."""
         pieces = self._side.locate(shards, indices)
@@ -181,14 +211,21 @@ class Join:
 
     def _pieces(self, indices: Ints, *, check: bool = False) -> list[Piece]:
         """The matches of any number of samples, none of which is read."""
+        # This loads the side before threads would each do so. With no samples, it has the names.
+        unused = self._side.locate({}, indices[:0])
         if not len(indices):
-            return self._side.locate({}, indices)
+            return unused
         locate = self._locate if check else self._side.locate
-        return [
-            piece._replace(places=places[piece.places])
-            for shards, places in in_groups(self.whole, indices)
-            for piece in locate(shards, indices[places])
-        ]
+
+        def of_group(group: tuple[OpenShards, Ints]) -> list[Piece]:
+            shards, places = group
+            return [p._replace(places=places[p.places]) for p in locate(shards, indices[places])]
+
+        pieces: list[Piece] = []
+        groups = in_groups(self.whole, indices)
+        while some := list(islice(groups, _GROUPS_AT_ONCE)):
+            pieces += chain.from_iterable(in_threads(of_group, some, _GROUPS_AT_ONCE))
+        return pieces
 
     def _wanted(self, contents: Contents, fields: Choices | None) -> Sequence[str]:
         """`fields=` narrows a side only if it names something there, so a join always adds."""
@@ -238,6 +275,10 @@ class Join:
             except SideChangedError:
                 self._side.forget()
         return work()
+
+
+def _has_alternatives(fields: Choices) -> bool:
+    return any(len(alternatives) > 1 for alternatives in fields)
 
 
 def _named(contents: Contents, alternatives: Sequence[str]) -> list[str]:

@@ -73,6 +73,10 @@ class ShardFiles:
             pieces.append(Piece(contents, places[is_found], rows[is_found]))
         return pieces
 
+    def locate_one(self, number: int, shard: Shard, index: int) -> tuple[Contents, int] | None:
+        _, contents, rows = self._matched({number: shard})[number]
+        return (contents, row) if (row := rows.item(index - shard.first)) >= 0 else None
+
     def names(self, shards: OpenShards, *, open_files: bool) -> set[str]:
         matched = self._matched(shards) if open_files else {}
         return {name for each in matched.values() for name in each.contents.names}

@@ -85,7 +85,7 @@ def read_files(
     def read(url: str) -> pa.Table:
         with _naming(urls.redact(url)):
             table = _parse(url, _fetch(url, store), key_names)
-            _key_name(table, key_names)
+            _key_name(table, key_names)  # here, the error can name the one file
             return table
 
     tables = list(in_threads(read, file_urls, _FILES_AT_ONCE))
@@ -116,6 +116,9 @@ def _key_name(table: pa.Table, key_names: Sequence[str]) -> str:
     for name in key_names:
         if name in names:
             return name
+    for name in names:
+        if name.lower() in map(str.lower, key_names):
+            return str(name)
     raise ValueError(
         f"it has no column {' or '.join(map(repr, key_names))}, only {names[:30]}. Name the one to "
         "match with right_on="
@@ -157,7 +160,13 @@ def _read_json_lines(data: bytes) -> pa.Table:
         )
 
     # Arrow takes any text that looks like a date for one, and no option turns that off.
-    table = read(None)
+    try:
+        table = read(None)
+    except pa.ArrowInvalid as error:
+        raise ValueError(
+            f"{str(error).rstrip('.')}. Each line must be one JSON object, with one type for each "
+            "name, and null for NaN or Infinity"
+        ) from error
     found = pa.struct(table.schema)
     wanted = _dates_as_text(found)
     table = table if wanted == found else read(pa.schema(wanted))

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
-from wids.fields import Choices, FieldNames
+from wids.fields import Choices, FieldError, FieldNames, Sample
 from wids.index.grouping import Ints
-from wids.rows.rows import Rows
+from wids.rows.rows import Converters, Rows
 from wids.rows.selection import Selection
 from wids.rows.shard import Shard
 from wids.rows.shards import ShardRows
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 OpenShards = Mapping[int, Shard]
 """By their numbers."""
 
-_GROUP_SAMPLES, _GROUP_SHARDS = 1 << 21, 1024
+_GROUP_SAMPLES, _GROUP_SHARDS = 1 << 20, 256
 
 
 @runtime_checkable
@@ -56,6 +56,28 @@ def table_with_joins(
     if isinstance(rows, Joined):
         return rows.table(column_names(columns), indices)
     return table_of(rows if indices is None else Selection.of(rows, indices), columns)
+
+
+def sample_and_shard(
+    rows: Rows, row: int, index: int, converters: Converters
+) -> tuple[int, Shard, Sample | None]:
+    """Read a row, which is `index` in the whole, and give the shard that it surely came from.
+
+    The sample is None if that is in doubt, or if a field fails: `gather` can tell more.
+    """
+    whole = rows.whole
+    number = whole.numbering.shard_of(index)
+    shard = whole.with_shard(number, _itself, for_reading=True)
+    try:
+        sample = rows.sample(row, converters)
+    except FieldError:
+        return number, shard, None
+    is_same = whole.with_shard(number, _itself, for_reading=True) is shard
+    return number, shard, sample if is_same else None
+
+
+def _itself(shard: Shard) -> Shard:
+    return shard
 
 
 def field_names(shards: Collection[Shard], fields: Choices | None) -> set[str]:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from wids.forking import delay_fork
 from wids.index.grouping import Ints
-from wids.joins.contents import checksum_of
+from wids.joins.contents import Contents, checksum_of
 from wids.joins.matching import Matcher, Piece, Target
 from wids.joins.source import OpenShards
 from wids.process import per_process
+from wids.rows.shard import Shard
 from wids.sharing import Shared
 
 _lock = per_process(threading.Lock)
@@ -47,19 +48,27 @@ class WholeSide:
         self._shared: Shared[_Matches | None] = Shared(None)
 
     def locate(self, shards: OpenShards, indices: Ints) -> list[Piece]:
-        numbers, present = list(shards), list(map(checksum_of, shards.values()))
+        present = list(map(checksum_of, shards.values()))
         while True:
             with _lock():
                 matches = self._shared.value
-                known = matches.checksums[numbers].tolist() if matches else []
+                known = list(map(matches.checksums.item, shards)) if matches else []
                 if matches and known == present:
-                    rows = matches.rows[indices].astype(np.int64)
+                    rows = matches.rows.take(indices).astype(np.int64)
                     break
             self._match(shards)
         if not len(rows) or rows.min() >= 0:
             return [Piece(matches.target.contents, np.arange(len(rows)), rows)]
         places = np.flatnonzero(rows >= 0)
         return [Piece(matches.target.contents, places, rows[places])]
+
+    def locate_one(self, number: int, shard: Shard, index: int) -> tuple[Contents, int] | None:
+        with _lock():
+            matches = self._shared.value
+            if matches and matches.checksums.item(number) == checksum_of(shard):
+                row = matches.rows.item(index)
+                return (matches.target.contents, row) if row >= 0 else None
+        return None
 
     def names(self, shards: OpenShards, *, open_files: bool) -> set[str]:
         return set(self._matches().target.contents.names)

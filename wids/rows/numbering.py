@@ -97,6 +97,11 @@ class Numbering:
 
     def by_shard(self, indices: Ints) -> Iterator[tuple[int, Ints]]:
         """Each shard that `indices` touch, with the places in `indices` that lie in it."""
+        if (indices[:-1] <= indices[1:]).all() and len(indices) >= len(self.bounds):
+            edges = indices.searchsorted(self.bounds)
+            for number in np.flatnonzero(np.diff(edges)).tolist():
+                yield number, np.arange(edges[number], edges[number + 1])
+            return
         numbers = self.shards_of(indices)
         order = numbers.argsort(kind="stable")
         for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
