@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import hub, reading, remote, report, sampling, scale, tables
+from benchmarks import hub, joins, reading, remote, report, sampling, scale, tables
 from benchmarks.harness import ROOT, Bench
 
 RELEASE_COMMIT = "f11a300"
@@ -39,6 +39,7 @@ SECTIONS = {
         scale.page_tables,
     ],
     "tables": [tables.json_value, tables.image_size],
+    "joins": [joins.large_joins, joins.batches, joins.beside_lance],
     "remote": [remote.first_sample, remote.batches, remote.cached, hub.shuffled_epoch],
     "samplers": [_samplers],
     "tools": [_tools],
