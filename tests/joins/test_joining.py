@@ -165,11 +165,18 @@ def test_on_error_covers_joined_fields(ds):
     assert view.with_transforms(["PIL", to_tuple("cls a.cls")]).__getitems__([0]) == [(6, 1)]
 
 
+def test_iteration_reads_few_large_joined_members_at_a_time(ds):
+    side = ShardListDataset(write_tar("side.tar", [(f"{k}.bin", bytes(6 << 20)) for k in KEYS]))
+    for number, sample in enumerate(ds.join(side)):
+        assert sample[".cls"] == number and side.get_stats().accesses <= number + 2
+
+
 def test_previews_show_joined_data(ds, here):
     joined = ds.join(pa.table({"key": KEYS, "note": ["<b>new"] * 12})).join(side_dataset(range(12)))
     wids.preview(joined, "page.html")
     for page in (joined._repr_html_(), (here / "page.html").read_text()):
         assert "&lt;b&gt;new" in page and ".seg.cls" in page
+    assert wids.summarize(joined.select([3])).joined == [".seg.cls", "note"]
 
 
 def test_a_subclass_sees_joined_data(ds):

@@ -141,6 +141,14 @@ def test_export_keeps_joined_data(ds):
     check_copy(wids.export(view, "out/%d.tar", maxcount=1), view)
 
 
+def test_export_keeps_the_types_of_columns_and_replaced_values(ds):
+    vectors = pa.FixedSizeListArray.from_arrays(np.float32([1, 2]), 2)
+    table = pa.table({"key": ["s000001"], "txt": ["new"], "clip": vectors})
+    exported = wids.export(ds.join(table, missing="keep", replace=True), "out/%d.tar")
+    assert exported.column("txt", [0, 1, 2]) == ["sample 0", "new", "sample 2"]
+    assert exported.having("clip") == [1] and exported[1]["clip"].dtype == np.float32
+
+
 def test_on_a_dask_cluster_and_to_minio(ds, scheduler_address, s3):
     with require("distributed").Client(scheduler_address) as client:
         executor, folder = client.get_executor(), f"s3://bucket/{uuid.uuid4().hex}"

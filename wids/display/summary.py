@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from wids.catalog.catalog import Name, Shards
 from wids.display.html import Facts
 from wids.errors import WidsError, printable
 from wids.index.stored import ShardIndex
+from wids.joins.source import joins_of
 from wids.progress import ProgressBar
 from wids.rows.given import HasRows, refuse_options
 from wids.rows.rows import Rows
@@ -52,6 +53,8 @@ class Summary:
     """How many shards `fields` counts."""
     error: str
     """Why `fields` is empty, if shards could not be read."""
+    joined: list[str] = field(default_factory=list)
+    """What joins add, except from the files beside each shard, which a summary does not open."""
 
     def facts(self) -> Facts:
         """Rows of a label and a text, for a terminal or a page."""
@@ -67,6 +70,7 @@ class Summary:
             ("mean shard", format_size(size // self.shards) if size else ""),
             ("first shard", self.first_shard),
             ("last shard", self.last_shard),
+            ("joined", " ".join(self.joined[:_MAX_FIELDS_SHOWN])),
             *(("dataset", f"{name}: {count:,} samples") for name, count in self.datasets.items()),
         ]
         if 0 < self.shards_examined < self.shards:
@@ -133,6 +137,9 @@ def summarize_rows(rows: Rows, max_shards: int | None = _MAX_SHARDS) -> Summary:
         fields=fields,
         shards_examined=len(examined),
         error=error,
+        joined=sorted(joins.joined_names({}, open_files=False))
+        if (joins := joins_of(rows))
+        else [],
     )
 
 
@@ -175,6 +182,6 @@ def _add_fields(
     bounds = np.bincount(shape_numbers).cumsum()[:-1]
     firsts_by_shape = np.split(firsts[shape_numbers.argsort()], bounds)
     for shape, rows in zip(index.shapes(), firsts_by_shape, strict=False):
-        for place, field in enumerate(shape):
-            counts[field.name] += len(rows)
-            sizes[field.name] += int(member_bytes[rows + place].sum())
+        for place, (name, _) in enumerate(shape):
+            counts[name] += len(rows)
+            sizes[name] += int(member_bytes[rows + place].sum())

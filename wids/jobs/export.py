@@ -1,6 +1,7 @@
 """`export`: a view's samples, byte for byte, as shards of their own."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ from wids import urls
 from wids.catalog.catalog import Name
 from wids.catalog.entries import ShardEntry
 from wids.dataset import ShardListDataset, unselected
-from wids.fields import is_field
+from wids.fields import Sample, is_field
+from wids.index.grouping import Ints
 from wids.jobs.output import Members, Output
 from wids.jobs.running import Job, run_jobs
-from wids.joins.source import has_columns
+from wids.joins.source import has_columns, table_with_joins
 from wids.reading.assemble import SAMPLE_NAMES, as_samples
 from wids.rows.rows import Rows
 from wids.writing.pattern import ShardPattern
@@ -57,7 +59,7 @@ def export(
         )
     work = _Exporter(unselected(dataset).sample_rows, output)
     exported = output.finish(run_jobs(work, jobs, executor, "Exporting"))
-    return exported.join("{stem}.parquet") if has_columns(work.rows) else exported
+    return exported.join("{stem}.parquet", replace=True) if has_columns(work.rows) else exported
 
 
 def _columns_url(job: Job) -> str:
@@ -70,30 +72,40 @@ class _Exporter:
     output: Output
 
     def __call__(self, job: Job) -> ShardEntry:
-        records: list[dict[str, Any]] = []
-        entry = self.output.write_shard(job.url, self._samples(job, records))
+        keys: list[str] = []
+        holders: defaultdict[str, list[int]] = defaultdict(list)
+
+        def members() -> Iterator[Members]:
+            for place, sample in enumerate(self._samples(job.indices)):
+                keys.append(sample["__key__"])
+                for name in sample:
+                    if not is_field(name) and name not in SAMPLE_NAMES:
+                        holders[name].append(place)
+                yield sample["__key__"], {name: sample[name] for name in sample if is_field(name)}
+
+        entry = self.output.write_shard(job.url, members())
         if has_columns(self.rows):
-            self._write_columns(_columns_url(job), records)
+            self._write_columns(job, keys, holders)
         return entry
 
-    def _samples(self, job: Job, records: list[dict[str, Any]]) -> Iterator[Members]:
-        """Yield the members, and add each sample's key and joined columns to `records`."""
-        self.rows.prefetch(job.indices)
-        start, step = 0, 1
-        while start < len(job.indices):
-            raw, size = self.rows.gather(job.indices[start : start + step]), 1
-            for sample in as_samples(raw, raw.columns):
-                fields = {name: sample.pop(name) for name in list(sample) if is_field(name)}
-                size += sum(map(len, fields.values()))
-                names = (name for name in sample if name == "__key__" or name not in SAMPLE_NAMES)
-                records.append({name: sample[name] for name in names})
-                yield sample["__key__"], fields
-            start += step
-            step = max(1, min(4 * step, _READ_SAMPLES, step * _READ_BYTES // size))
+    def _samples(self, indices: Ints) -> Iterator[Sample]:
+        self.rows.prefetch(indices)
+        while len(indices):
+            count = self.rows.count_fitting(indices[:_READ_SAMPLES], _READ_BYTES)
+            raw, indices = self.rows.gather(indices[:count]), indices[count:]
+            yield from as_samples(raw, raw.columns)
 
-    def _write_columns(self, url: str, records: list[dict[str, Any]]) -> None:
+    def _write_columns(self, job: Job, keys: list[str], holders: Mapping[str, list[int]]) -> None:
+        """`holders` has, for each joined column, the places of the samples that have a value."""
         import pyarrow as pa
         import pyarrow.parquet
 
+        columns = {"__key__": pa.array(keys)}
+        for name, places in holders.items():
+            values = table_with_joins(self.rows, [name], job.indices[places]).column(0)
+            rows = np.full(len(keys), -1)
+            rows[places] = np.arange(len(places))
+            columns[name] = values.take(pa.array(rows, mask=rows < 0))
+        url = _columns_url(job)
         with self.output.writing(url) as files, files.draft(url) as file:
-            pyarrow.parquet.write_table(pa.Table.from_struct_array(pa.array(records)), file)
+            pyarrow.parquet.write_table(pa.table(columns), file)

@@ -45,6 +45,8 @@ class Contents(Protocol):
     def column(self, rows: Ints, name: str, detail: str) -> pa.ChunkedArray:
         """As `table` gives it. `detail` is a ":path", a "@measure" or empty."""
 
+    def count_fitting(self, rows: Ints, most_bytes: int) -> int: ...
+
     def advise(self, rows: Ints) -> None: ...
 
     def prefetch(self, rows: Ints) -> None: ...
@@ -105,6 +107,9 @@ class TableContents:
             raise ValueError(f"{name!r} is a column of a joined table, so it has no {detail!r}.")
         return pa.chunked_array([self._arrays[name].take(rows)])
 
+    def count_fitting(self, rows: Ints, most_bytes: int) -> int:
+        return len(rows)
+
     def advise(self, rows: Ints) -> None:
         """They are in memory."""
 
@@ -153,6 +158,9 @@ class DatasetContents:
 
     def column(self, rows: Ints, name: str, detail: str) -> pa.ChunkedArray:
         return table_with_joins(self._rows, [self._own[name] + detail], rows).column(0)
+
+    def count_fitting(self, rows: Ints, most_bytes: int) -> int:
+        return self._rows.count_fitting(rows, most_bytes)
 
     def advise(self, rows: Ints) -> None:
         self._rows.advise(rows)

@@ -106,6 +106,15 @@ class Join:
                 raise FieldError.decoding(field, error) from error
         return sample
 
+    def count_fitting(self, indices: Ints, most_bytes: int) -> int:
+        """Each side may have that many bytes."""
+        count = self._left.count_fitting(indices, most_bytes)
+        for contents, places, rows in self._pieces(indices[:count]):
+            order = places.argsort()
+            if len(rows) and (some := contents.count_fitting(rows[order], most_bytes)) < len(rows):
+                count = min(count, int(places[order[some]]))
+        return count
+
     def advise(self, indices: Ints) -> None:
         self._left.advise(indices)
         for contents, _, rows in self._pieces(indices):

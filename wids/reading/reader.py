@@ -87,7 +87,7 @@ class Reader:
         rows, index, size = self._rows, 0, 1
         while index < count:
             indices = as_indices(range(index, min(index + size, count)), len(rows))
-            fitting = rows.whole.count_fitting(rows.in_whole(indices), _ITERATION_BYTES)
+            fitting = rows.count_fitting(indices, _ITERATION_BYTES)
             raw, size = rows.gather(indices[:fitting]), min(4 * fitting, _ITERATION_SAMPLES)
             unchanged, looked_at = set(raw.shards), monotonic()
             samples = assemble.as_samples(raw, raw.columns)

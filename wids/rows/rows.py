@@ -73,6 +73,9 @@ class Rows(Protocol):
     def sample(self, index: int, converters: Converters) -> Sample:
         """A short cut past `gather` for one sample. A converter's failure is a `FieldError`."""
 
+    def count_fitting(self, indices: Ints, most_bytes: int) -> int:
+        """How many of the first of these samples have that many bytes at most; at least one."""
+
     def advise(self, indices: Ints) -> None:
         """Fetch samples together that will be asked for one by one."""
 

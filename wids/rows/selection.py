@@ -57,6 +57,9 @@ class Selection:
     def sample(self, index: int, converters: Converters) -> Sample:
         return self.source.sample(self.indices.item(index), converters)
 
+    def count_fitting(self, indices: Ints, most_bytes: int) -> int:
+        return self.source.count_fitting(self.indices[indices], most_bytes)
+
     def advise(self, indices: Ints) -> None:
         self.source.advise(self.indices[indices])
 

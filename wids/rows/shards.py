@@ -190,7 +190,6 @@ class ShardRows:
             )
 
     def count_fitting(self, indices: Ints, most_bytes: int) -> int:
-        """How many of the first of these samples have that many bytes at most; at least one."""
         shards = self._open.get(self.numbering.shards_of(indices).tolist())
         table = locate(shards, indices, self.fields).table
         sizes = np.bincount(table.owners, table.ends - table.starts, len(indices))

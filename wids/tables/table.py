@@ -47,7 +47,7 @@ def table_of(rows: Rows, columns: FieldNames) -> pa.Table:
                 whole, name, np.arange(len(rows)) if indices is None else indices
             )
         elif len(rows) == arrays[spec].null_count > 0:
-            warnings.warn(f"No sample has a value for the column {name!r}.", stacklevel=4)
+            warnings.warn(f"No sample has a value for the column {name!r}.", stacklevel=5)
     return pa.table({name: arrays[spec] for name, spec in named.items()})
 
 
