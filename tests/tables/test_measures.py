@@ -57,6 +57,15 @@ def test_images_whatever_their_ending_says(tmp_path, io):
     assert measured(tmp_path, "jpg", images, "width height bytes", io=io) == expected
 
 
+def test_alternatives_under_a_published_index(tmp_path):
+    members = [("a.png", picture("PNG")), ("b.cls", b"1"), ("c" * 200 + ".jpg", picture("JPEG"))]
+    shard = write_tar(tmp_path / "a.tar", members)
+    for md5 in (False, True):
+        wids.create_descriptor(shard, tmp_path / "d.json", md5=md5)
+        ds = wids.ShardListDataset(tmp_path / "d.json")
+        assert ds.table("jpg;png@height")[0].to_pylist() == [21, None, 21]
+
+
 def test_no_pixel_is_decoded(tmp_path):
     cut = [picture("JPEG")[:-8], picture("PNG")[:40]]
     assert measured(tmp_path, "seg.png", cut, "width") == [(37,), (37,)]

@@ -29,10 +29,16 @@ class Measure(NamedTuple):
     names: tuple[str, ...]
     read: Callable[[Data], tuple[Any, ...]]
     """A value for each name, or None where the member has none. Raises if it is damaged."""
+    read_start: Callable[[Data], tuple[Any, ...] | None] | None = None
+    """`read` for just the first bytes of a member. None from it means that they do not tell."""
 
 
 def _image_size(data: Data) -> tuple[int, int]:
-    """Pillow takes twenty times as long, so it gets only other formats, and odd or bad files."""
+    return _common_image_size(data) or open_image(data).size
+
+
+def _common_image_size(data: Data) -> tuple[int, int] | None:
+    """For an ordinary JPEG or PNG, in a twentieth of Pillow's time."""
     try:
         if data[:3] == JPEG_START:
             at, marker = 2, 0xFFE0
@@ -47,7 +53,7 @@ def _image_size(data: Data) -> tuple[int, int]:
                 return width, height
     except struct.error:
         pass
-    return open_image(data).size
+    return None
 
 
 def _array_length(data: Data) -> tuple[int | None]:
@@ -103,10 +109,10 @@ class _InPlace(io.RawIOBase):
 
 
 def gzipped(inner: Measure) -> Measure:
-    return inner._replace(read=lambda data: inner.read(decode_gzip(bytes(data))))
+    return Measure(inner.names, lambda data: inner.read(decode_gzip(bytes(data))))
 
 
-IMAGE = Measure(("width", "height"), _image_size)
+IMAGE = Measure(("width", "height"), _image_size, _common_image_size)
 ARRAY = Measure(("length",), _array_length)
 AUDIO = Measure(("seconds", "length"), _audio_duration)
 MEDIA = {

@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,8 +116,12 @@ def _values(located: Located, specs: Sequence[ColumnSpec], codec: NameCodec) -> 
     """For each spec, a value for each sample."""
     columns: list[list[Any]] = [[None] * len(located.indices) for _ in specs]
     for field, (data, places) in _members(located, specs[0], codec).items():
+        starts, source = None, located.shards[0].source
+        if isinstance(source, MappedSource) and not _is_copied(located, specs[0]):
+            rows = np.arange(len(located.table.starts))[located.members.fields[field]]
+            starts = partial(source.read_starts, located.table.take(rows))
         try:
-            found = [data] if specs[0].measure == BYTES else values_of(field, data, specs)
+            found = [data] if specs[0].measure == BYTES else values_of(field, data, specs, starts)
         except DamagedMemberError as damage:
             index = int(located.indices[places[damage.row] if places else damage.row])
             error = FieldError.decoding(field, damage.cause)

@@ -19,11 +19,21 @@ class DamagedMemberError(Exception):
         self.row, self.cause = row, cause
 
 
-def values_of(field: str, data: list[Any], specs: Sequence[ColumnSpec]) -> list[list[Any]]:
-    """For each spec, a value from each member. Either all the specs are measures, or none is."""
+def values_of(
+    field: str,
+    data: list[Any],
+    specs: Sequence[ColumnSpec],
+    starts: Callable[[], list[bytes]] | None = None,
+) -> list[list[Any]]:
+    """For each spec, a value from each member. Either all the specs are measures, or none is.
+
+    `starts` gives each member's first bytes, where those are cheaper than a look at `data`.
+    """
     codec, ending = table.codec_for(field), inner_ending(field)
     if codec.measure:
-        measured = _all(map(codec.measure.read, data), len(data))
+        _, read, read_start = codec.measure
+        told = map(read_start, starts()) if read_start and starts else [None] * len(data)
+        measured = _all(map(lambda known, member: known or read(member), told, data), len(data))
         places = [codec.measure.names.index(spec.measure) for spec in specs]
         return [[each[place] for each in measured] for place in places]
     if table.split_gzip(field)[1]:
