@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import wids
 
 BATCH = 256
-_WORKER_BATCHES = 400
+_WORKER_BATCHES = 100
 _CONVERTED_AT_ONCE = 10_000
 
 
@@ -70,7 +70,7 @@ def range_batches(url):
     ds, side = _open(url, remote="range")
     joined = ds.join(side)
     reads = [joined.batch, lambda indices: (ds.batch(indices), side.batch(indices))]
-    return {"a dataset": _race(reads, len(ds), 6, warm=False)}
+    return {"a dataset": _race(reads, len(ds), 4, warm=False)}
 
 
 def large_join(folder):
@@ -104,7 +104,7 @@ def _private_bytes(ds, method):
 def _work(ds, sender):
     """Pages that it wrote to. Those of a mapped file are the page cache's, and shared."""
     for seed in range(_WORKER_BATCHES):
-        ds.batch(np.random.default_rng(seed % 20).integers(len(ds), size=BATCH))
+        ds.batch(np.random.default_rng(seed).integers(len(ds), size=BATCH))
     maps = psutil.Process().memory_maps()
     sender.send(sum(min(each.private_dirty, each.anonymous) for each in maps))
 

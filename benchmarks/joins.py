@@ -16,7 +16,7 @@ print(json.dumps(getattr(join_trials, sys.argv[1])(*sys.argv[2:])))
 
 
 def _trial(bench, name, *arguments, library=OURS):
-    return bench.run(library, _TRIAL, name, *arguments)
+    return bench.run(library, _TRIAL, name, *arguments, cache=bench.scratch / "indexes")
 
 
 def _batch_row(measure, seconds):

@@ -48,10 +48,7 @@ class About(msgspec.Struct, frozen=True, omit_defaults=True):
 class ShardIndex:
     """An index whose checksum holds. No Python object is kept per sample or member."""
 
-    __slots__ = (
-        *("_sections", "about", "arena_offset", "buffer", "checksum", "count", "is_published"),
-        "words",
-    )
+    __slots__ = ("_sections", "about", "arena_offset", "buffer", "count", "is_published", "words")
 
     def __init__(self, buffer: Buffer, arena_offset: int = -1) -> None:
         self.buffer = buffer
@@ -59,7 +56,6 @@ class ShardIndex:
         """Where `buffer` begins in `arena.INDEXES`, if it lies there."""
         self._sections = container.unpack(_MAGIC, buffer, 5)
         self.words = memoryview(buffer).cast("Q")
-        self.checksum = container.checksum(buffer)
         self.is_published: bool = self._sections[_CHECKS].stop > self._sections[_CHECKS].start
         """Whether it has checks. If not, it comes from a scan of one state of one file."""
         try:

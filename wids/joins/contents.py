@@ -1,7 +1,6 @@
 """The rows of a join's other side, under the names that samples get."""
 
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,9 +19,6 @@ from wids.rows.shard import Shard
 
 _FEW_ROWS = 4
 """Up to this many values are quicker to get one by one than by `take`."""
-
-checksum_of = attrgetter("index.checksum")
-"""Of a shard's index. It differs whenever the shard's samples do, and at times when they do not."""
 
 
 class SideChangedError(JoinError):
@@ -125,7 +121,7 @@ class DatasetContents:
         self._checksums = np.zeros(len(whole.catalog), np.uint64)
         used = np.flatnonzero(rows.layout.lengths)
         for shards, _ in in_groups(whole, whole.numbering.bounds[used]):
-            self._checksums[list(shards)] = list(map(checksum_of, shards.values()))
+            self._checksums[list(shards)] = [shard.checksum for shard in shards.values()]
             own_names |= field_names(shards.values(), whole.fields)
             if joins := joins_of(rows):
                 own_names |= joins.joined_names(shards, open_files=True)
@@ -148,7 +144,7 @@ class DatasetContents:
             return None
         index = rows.indices.item(row) if isinstance(rows, Selection) else row
         number, shard, sample = sample_and_shard(rows, row, index, converters)
-        if sample is None or self._checksums.item(number) != checksum_of(shard):
+        if sample is None or self._checksums.item(number) != shard.checksum:
             return None
         return {name: value for name, value in sample.items() if name in self._own}
 
@@ -173,12 +169,12 @@ class DatasetContents:
 
     def _verify(self, rows: Ints, in_whole: Ints, shards: Sequence[Shard]) -> None:
         numbers = self._rows.whole.numbering.shards_of(in_whole)
-        if self._checksums.take(numbers).tolist() != list(map(checksum_of, shards)):
+        if self._checksums.take(numbers).tolist() != [shard.checksum for shard in shards]:
             self._compare(rows)
 
     def _verify_unread(self, rows: Ints) -> None:
         for shards, places in in_groups(self._rows.whole, self._rows.in_whole(rows)):
-            if any(self._checksums.item(at) != checksum_of(shard) for at, shard in shards.items()):
+            if any(self._checksums.item(at) != shard.checksum for at, shard in shards.items()):
                 self._compare(rows[places])
 
     def _compare(self, rows: Ints) -> None:

@@ -1,5 +1,6 @@
 """Which row of the other side each sample gets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Protocol
@@ -32,8 +33,11 @@ class Side(Protocol):
     is_remote: bool
     has_columns: bool
 
-    def locate(self, shards: OpenShards, indices: Ints) -> list[Piece]:
-        """The matches of those samples that have one, in just these states of their shards."""
+    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
+        """The matches of those samples that have one, in just these states of their shards.
+
+        `numbers` are those of `shards`. A shard may occur many times.
+        """
 
     def locate_one(self, number: int, shard: Shard, index: int) -> tuple[Contents, int] | None:
         """A short cut past `locate`: contents and a row, if the sample's match is known."""

@@ -31,6 +31,7 @@ from wids.process import in_threads
 from wids.reading.assemble import as_samples
 from wids.rows.opening import MAX_ATTEMPTS
 from wids.rows.rows import Converters, Identity, RawColumns
+from wids.rows.shard import Shard
 from wids.tables.columns import OWN_NAMES
 from wids.tables.types import unify
 
@@ -71,13 +72,12 @@ class Join:
         raw, count = self._left.gather(indices, fields), len(indices)
         if not count:
             return raw
-        numbers = self.whole.numbering.shards_of(indices).tolist()
-        shards = dict(zip(numbers, raw.shards, strict=True))
+        numbers = self.whole.numbering.shards_of(indices)
 
         def read() -> merging.Columns:
             parts = [
                 (places, contents.gather(rows, self._wanted(contents, fields)))
-                for contents, places, rows in self._locate(shards, indices)
+                for contents, places, rows in self._locate(numbers, raw.shards, indices)
                 if len(rows)
             ]
             return merging.placed(parts, count)
@@ -206,29 +206,31 @@ class Join:
         taken = set(map(normal, joined))
         return {name: value for name, value in own.items() if normal(name) not in taken} | joined
 
-    def _locate(self, shards: OpenShards, indices: Ints) -> list[Piece]:
+    def _locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
         """`Side.locate`, where a sample with no match is an error unless such are kept."""
-        pieces = self._side.locate(shards, indices)
+        pieces = self._side.locate(numbers, shards, indices)
         if self._keeps_unmatched or sum(len(piece.rows) for piece in pieces) == len(indices):
             return pieces
         first = int(indices[_covered(pieces, len(indices)).argmin()])
-        shard = shards[number := self.whole.numbering.shard_of(first)]
+        at = int((numbers == self.whole.numbering.shard_of(first)).argmax())
+        shard = shards[at]
         others = np.arange(shard.first, shard.first + shard.index.count)
-        is_matched = _covered(self._side.locate({number: shard}, others), len(others))
+        is_matched = _covered(self._side.locate(numbers[[at]], [shard], others), len(others))
         among = f"the {len(others):,} samples of {shard.ref.label}"
         raise self.unmatched_error(np.append(first, others[~is_matched & (others != first)]), among)
 
     def _pieces(self, indices: Ints, *, check: bool = False) -> list[Piece]:
         """The matches of any number of samples, none of which is read."""
         # This loads the side before threads would each do so. With no samples, it has the names.
-        unused = self._side.locate({}, indices[:0])
+        unused = self._side.locate(indices[:0], [], indices[:0])
         if not len(indices):
             return unused
         locate = self._locate if check else self._side.locate
 
         def of_group(group: tuple[OpenShards, Ints]) -> list[Piece]:
             shards, places = group
-            return [p._replace(places=places[p.places]) for p in locate(shards, indices[places])]
+            found = locate(np.array(list(shards)), list(shards.values()), indices[places])
+            return [piece._replace(places=places[piece.places]) for piece in found]
 
         pieces: list[Piece] = []
         groups = in_groups(self.whole, indices)

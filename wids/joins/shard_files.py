@@ -19,7 +19,7 @@ from wids.forking import delay_fork
 from wids.index import container
 from wids.index.container import DamagedIndexError
 from wids.index.grouping import Ints
-from wids.joins.contents import Contents, checksum_of
+from wids.joins.contents import Contents
 from wids.joins.matching import Matcher, Piece, Target
 from wids.joins.side_table import SideTable, read_files
 from wids.joins.source import OpenShards
@@ -64,11 +64,12 @@ class ShardFiles:
     def __reduce__(self) -> tuple[Any, ...]:
         return ShardFiles, self._arguments
 
-    def locate(self, shards: OpenShards, indices: Ints) -> list[Piece]:
-        matched, pieces = self._matched(shards), []
+    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
+        by_number = dict(zip(numbers.tolist(), shards, strict=True))
+        matched, pieces = self._matched(by_number), []
         for number, places in self._whole.numbering.by_shard(indices):
             _, contents, all_rows = matched[number]
-            rows = all_rows[indices[places] - shards[number].first]
+            rows = all_rows[indices[places] - by_number[number].first]
             is_found = rows >= 0
             pieces.append(Piece(contents, places[is_found], rows[is_found]))
         return pieces
@@ -102,7 +103,7 @@ class ShardFiles:
     def _matched(self, shards: OpenShards) -> dict[int, _Matched]:
         matched, due = {}, []
         for number, shard in shards.items():
-            if (known := self._open.get(number)) and known.checksum == checksum_of(shard):
+            if (known := self._open.get(number)) and known.checksum == shard.checksum:
                 matched[number] = known
             else:
                 due.append((number, shard))
@@ -120,7 +121,7 @@ class ShardFiles:
         target = self._target(number)
         rows = self._matcher.match({number: shard}, target)
         narrowest = np.min_scalar_type(-len(target.lookup.values) - 1)
-        return _Matched(checksum_of(shard), target.contents, rows.astype(narrowest))
+        return _Matched(shard.checksum, target.contents, rows.astype(narrowest))
 
     def _target(self, number: int) -> Target:
         url = self._url(number)

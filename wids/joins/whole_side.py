@@ -1,7 +1,7 @@
 """One table or dataset that holds the matches of all shards."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from wids.forking import delay_fork
 from wids.index.grouping import Ints
-from wids.joins.contents import Contents, checksum_of
+from wids.joins.contents import Contents
 from wids.joins.matching import Matcher, Piece, Target
 from wids.joins.source import OpenShards
 from wids.process import per_process
@@ -47,16 +47,15 @@ class WholeSide:
         self.label, self.is_remote, self.has_columns = label, is_remote, has_columns
         self._shared: Shared[_Matches | None] = Shared(None)
 
-    def locate(self, shards: OpenShards, indices: Ints) -> list[Piece]:
-        present = list(map(checksum_of, shards.values()))
+    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
+        present = [shard.checksum for shard in shards]
         while True:
             with _lock():
                 matches = self._shared.value
-                known = list(map(matches.checksums.item, shards)) if matches else []
-                if matches and known == present:
+                if matches and matches.checksums.take(numbers).tolist() == present:
                     rows = matches.rows.take(indices).astype(np.int64)
                     break
-            self._match(shards)
+            self._match(dict(zip(numbers.tolist(), shards, strict=True)))
         if not len(rows) or rows.min() >= 0:
             return [Piece(matches.target.contents, np.arange(len(rows)), rows)]
         places = np.flatnonzero(rows >= 0)
@@ -65,7 +64,7 @@ class WholeSide:
     def locate_one(self, number: int, shard: Shard, index: int) -> tuple[Contents, int] | None:
         with _lock():
             matches = self._shared.value
-            if matches and matches.checksums.item(number) == checksum_of(shard):
+            if matches and matches.checksums.item(number) == shard.checksum:
                 row = matches.rows.item(index)
                 return (matches.target.contents, row) if row >= 0 else None
         return None
@@ -99,9 +98,7 @@ class WholeSide:
     @delay_fork()
     def _match(self, shards: OpenShards) -> None:
         target, _, checksums = self._matches()
-        due = {
-            at: shard for at, shard in shards.items() if checksum_of(shard) != int(checksums[at])
-        }
+        due = {at: shard for at, shard in shards.items() if shard.checksum != int(checksums[at])}
         found, start = self._matcher.match(due, target) if due else np.empty(0), 0
         with _lock():
             if (matches := self._shared.value) is None or matches.target is not target:
@@ -112,5 +109,5 @@ class WholeSide:
             for number, shard in due.items():
                 count = shard.index.count
                 matches.rows[shard.first : shard.first + count] = found[start : start + count]
-                matches.checksums[number] = checksum_of(shard)
+                matches.checksums[number] = shard.checksum
                 start += count

@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 from wids import arena
 from wids.errors import ShardError
 from wids.fields import Choices, FieldError, Sample
+from wids.index import container
 from wids.index.grouping import Ints
 from wids.index.stored import ROW, SPAN_BYTES, ShardIndex
 from wids.ref import ShardRef
@@ -69,6 +70,7 @@ class Shard:
         *("_fields", "_forms", "_hashes", "_mapped", "_only_form", "_planner", "_records_at"),
         *("_rows_at", "_shape_ends", "_shapes", "_stride", "_table", "_width"),
         *("addresses", "first", "index", "is_quick", "key_bytes", "last_checked", "ref", "source"),
+        "checksum",
     )
 
     def __init__(
@@ -83,6 +85,8 @@ class Shard:
         self.ref, self.first, self.index, self.source = ref, first, index, source
         self._planner, self._fields = planner, fields
         self.last_checked = 0.0
+        self.checksum = container.checksum(index.buffer)
+        """It differs whenever the shard's samples do, and at times when they do not."""
         self._table, self._stride = index.buffer, index.about.record_bytes
         self._rows_at, self._records_at, hashes_at = index.offsets
         self._hashes = index.checks.data if index.is_published else None
