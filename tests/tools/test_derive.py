@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tarfile
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -147,6 +147,12 @@ def test_export_keeps_the_types_of_columns_and_replaced_values(ds):
     exported = wids.export(ds.join(table, missing="keep", replace=True), "out/%d.tar")
     assert exported.column("txt", [0, 1, 2]) == ["sample 0", "new", "sample 2"]
     assert exported.having("clip") == [1] and exported[1]["clip"].dtype == np.float32
+
+
+def test_export_on_processes(ds):
+    view = joined_view(ds)
+    with ProcessPoolExecutor(2) as processes:
+        check_copy(wids.export(view, "out/%d.tar", maxcount=2, executor=processes), view)
 
 
 def test_on_a_dask_cluster_and_to_minio(ds, scheduler_address, s3):

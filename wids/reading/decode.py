@@ -22,7 +22,9 @@ class FieldCodecs(dict[str, Callable[[bytes], Any]]):
         self._codecs: dict[str, Codec] = {}
 
     def __missing__(self, field: str) -> Callable[[bytes], Any]:
-        convert = self[field] = self.codec(field).decode or io.BytesIO
+        # A joined column of bytes is a value already.
+        convert = (self.codec(field).decode or io.BytesIO) if is_field(field) else bytes
+        self[field] = convert
         return convert
 
     def codec(self, field: str) -> Codec:

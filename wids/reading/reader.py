@@ -104,8 +104,10 @@ class Reader:
     def _decode_one(self, index: int, sample: Sample) -> Any:
         codecs = self._codecs
         for field, data in sample.items():
-            if type(data) is not bytes or field[0] != ".":
-                continue  # one of the sample's own names, or a joined column
+            if type(data) is not bytes:
+                if field == "__key__":
+                    break  # the fields and joined columns come first
+                continue
             try:
                 sample[field] = codecs[field](data)
             except Exception as error:
