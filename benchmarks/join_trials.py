@@ -11,6 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import wids
+import wids.joins.opening
+
+pa.array([0])  # the first call imports pandas, if that is installed, and imports are not timed
 
 BATCH = 256
 _WORKER_BATCHES = 100
@@ -70,7 +73,7 @@ def range_batches(url):
     ds, side = _open(url, remote="range")
     joined = ds.join(side)
     reads = [joined.batch, lambda indices: (ds.batch(indices), side.batch(indices))]
-    return {"a dataset": _race(reads, len(ds), 4, warm=False)}
+    return {"a dataset": _race(reads, len(ds), 10, warm=False)}
 
 
 def large_join(folder):

@@ -26,7 +26,7 @@ def _batch_row(measure, seconds):
 
 def large_joins(bench):
     folders = join_data.make(bench.data)
-    for size in join_data.LABEL_SHARDS:
+    for size in ("1 million", "10 million"):
         found = _trial(bench, "large_join", folders[size])
         for side, seconds in found["seconds"].items():
             yield bounded(f"{size} keys, joining {side}", seconds, "s", 5)
@@ -48,7 +48,10 @@ def batches(bench):
 
 
 def beside_lance(bench):
-    for size, folder in join_data.make(bench.data).items():
+    """Not at ten million samples, which Lance takes over a minute to convert and merge."""
+    folders = join_data.make(bench.data)
+    for size in ("small", "100 thousand", "1 million"):
+        folder = folders[size]
         theirs = _trial(bench, "in_lance", folder, bench.new_folder(), library=LANCE)
         ours = _trial(bench, "in_wids", folder)
         for step, seconds in theirs.items():
