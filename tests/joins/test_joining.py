@@ -260,3 +260,27 @@ def test_a_remote_side_dataset_is_prefetched(ds, here):
         finish_prefetching()
         assert server.downloads() == ["/0.tar"]
         assert joined.column("seg.cls") == list(range(100, 112))
+
+
+def test_a_join_reads_only_the_samples_of_its_view():
+    members = [("a.json", b'{"id": 1}'), ("b.json", b"{broken"), ("c.json", b'{"id": 2}')]
+    ds = ShardListDataset([write_tar("0.tar", members)])
+    view = ds.join(pa.table({"key": ["c", "a"], "group": [7, 8]}), missing="drop")
+    view = view.join(pa.table({"id": [2, 1], "score": [20, 10]}), on="json:id")
+    view = view.join(pa.table({"group": [7, 8], "name": ["seven", "eight"]}), on="group")
+    assert [(each["score"], each["name"]) for each in view] == [(10, "eight"), (20, "seven")]
+
+
+def test_a_match_follows_the_side_dataset_that_it_is_made_on(ds):
+    names = pa.table({"group": [1, 2], "name": ["one", "two"]})
+    side = ShardListDataset([write_tar("side.tar", [("s000000.g.cls", b"1")])])
+    joined = ds.join(side, missing="drop").join(names, on="g.cls", right_on="group")
+    assert joined[0]["name"] == "one"
+    replace_file("side.tar", [("s000000.g.cls", b"2")])
+    assert (joined[0][".g.cls"], joined[0]["name"]) == (2, "two")
+    assert joined.table("name")["name"].to_pylist() == ["two"]
+
+
+def test_columns_that_differ_in_case_stay_apart(ds):
+    joined = ds.select([0]).join(pa.table({"key": ["s000000"], "Score": [1], "score": [2]}))
+    assert joined.table("score Score").to_pylist() == [{"score": 2, "Score": 1}]

@@ -115,3 +115,14 @@ def test_the_files_of_a_glob_get_one_type(ds):
     pq.write_table(pa.table({"key": ["18"], "a": ["x"]}), "2.parquet")
     with pytest.raises(JoinError, match=r"2\.parquet differs"):
         ds.join("*.parquet")
+
+
+@pytest.mark.parametrize("stray", ['"open', '"Starry Night" by Gogh'])
+def test_a_stray_quote_swallows_no_rows(ds, stray):
+    keys, cells = ds.column("__key__")[:2], [stray, 'a 12" record']
+    text = "key\tnote\n" + "".join(f"{k}\t{c}\n" for k, c in zip(keys, cells, strict=True))
+    Path("a.tsv").write_text(text)
+    assert [each["note"] for each in ds.join("a.tsv", missing="drop")] == cells
+    Path("a.csv").write_text(text.replace("\t", ","))
+    with pytest.raises(JoinError, match="on line 2, a cell opens with a quote"):
+        ds.join("a.csv", missing="drop")

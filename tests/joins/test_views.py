@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import require, run_python, write_shards
+from helpers import require, run_python, write_shards, write_tar
 
-from wids import KeyLookupError, ShardListDataset, to_tuple
+from wids import KeyLookupError, ShardError, ShardListDataset, to_tuple
 
 MASK = [True, None, False, True] + [None] * 7 + [True]
 
@@ -102,3 +102,21 @@ def test_a_pickle_is_compact_and_needs_no_file(shuffled, most_bytes, here, cache
     code = "import pickle; print(pickle.load(open('view.pickle', 'rb'))[-7]['__index__'])"
     assert int(run_python(code).stdout) == view.indices[-7]
     assert np.array_equal(pickle.loads(data).indices, view.indices)
+
+
+def test_a_mask_indexed_by_keys_must_be_in_their_order(ds):
+    frame = require("pandas").DataFrame({"n": range(12)}, index=ds.column("__key__"))
+    assert ds.select(frame["n"] > 9).column("cls") == [10, 11]
+    with pytest.raises(ValueError, match="not the samples' keys in their order"):
+        ds.select(frame[::-1]["n"] > 9)
+
+
+@pytest.mark.parametrize("make", [lambda ds: ds.split({"a": 1})["a"], lambda ds: ds.select(["a"])])
+def test_a_view_by_key_refuses_a_shard_with_other_keys(make):
+    view = make(ShardListDataset([write_tar("0.tar", [("a.cls", b"1"), ("b.cls", b"2")])]))
+    write_tar("new.tar", [("a.cls", b"3"), ("b.cls", b"4")]).replace("0.tar")
+    assert pickle.loads(pickle.dumps(view))[0][".cls"] == 3
+    write_tar("new.tar", [("b.cls", b"2"), ("a.cls", b"1")]).replace("0.tar")
+    for each in view, pickle.loads(pickle.dumps(view)):
+        with pytest.raises(ShardError, match="other keys, or another order"):
+            each[0]

@@ -61,6 +61,7 @@ def test_derive_names_the_sample_that_fails(ds):
         (lambda sample: None, None, "must return fields"),
         (lambda sample: {"txt": 5}, None, "'s000003'.*'txt' cannot be encoded"),
         (lambda batch: {"cls": [1]}, 2, "2 values under 'cls'"),
+        (lambda batch: {"json": {"w": [1, 2], "h": [3, 4]}}, 2, "2 values under 'json'"),
     ]:
         with pytest.raises(SampleError, match=message):
             wids.derive(ds, function, "side", batch_size=size)
@@ -165,3 +166,27 @@ def test_on_a_dask_cluster_and_to_minio(ds, scheduler_address, s3):
         for function in (lambda sample: {"a.cls": sample[".npy"][0]}, lambda sample: 1 / 0):
             side = wids.derive(view, function, f"{folder}/side", **options)
             assert side.column("a.cls") == [0, 25, 36, 121]
+
+
+def test_derive_resumes_only_on_the_same_values(here):
+    def upper(caption, joined=None, function=lambda sample: {"up.txt": str(sample).upper()}):
+        ds = ShardListDataset([write_tar("a.tar", [("0.txt", caption)])])
+        if joined:
+            ds = ds.join(pa.table({"key": ["0"], "note": [joined]}))
+        return wids.derive(ds, function, f"side-{bool(joined)}")[0][".up.txt"]
+
+    first = upper(b"cat")
+    assert upper(b"cat", function=None) == first  # written anew, with the same bytes
+    with pytest.raises(ShardError, match="changed since"):
+        upper(b"dog")
+    assert upper(b"cat", "old") == upper(b"cat", "old", function=None)
+    with pytest.raises(ShardError, match="changed since"):
+        upper(b"cat", "new")
+
+
+def test_derive_refuses_keys_that_other_samples_have(here):
+    cats = write_tar("a.tar", [("0.cls", b"1"), ("1.cls", b"2")])
+    ds = ShardListDataset([cats, write_tar("b.tar", [("0.cls", b"3")])])
+    with pytest.raises(SampleError, match="'0', belong to several"):
+        wids.derive(ds.select([0]), squared, "side")
+    assert len(wids.derive(ds.select([1]), squared, "side")) == 1

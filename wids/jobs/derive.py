@@ -1,7 +1,7 @@
 """`derive`: new fields for a dataset's samples, in one side shard for each of its shards."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +15,12 @@ from wids.catalog.entries import ShardEntry
 from wids.dataset import ShardListDataset, unselected
 from wids.errors import SampleError, ShardChangedError, ShardError
 from wids.index.grouping import Ints
+from wids.jobs.origin import digest_of, version_of
 from wids.jobs.output import Members, Output
 from wids.jobs.running import Job, run_jobs
+from wids.joins.contents import values_of
+from wids.joins.lookup import Lookup
+from wids.joins.values import examples
 from wids.rows.rows import Rows
 from wids.writing.publish import listed_entries
 from wids.writing.records import encoded_fields
@@ -48,6 +52,7 @@ def derive(
     jobs = _plan(dataset.sample_rows, output)
     present = frozenset(output.files().names_in(output.folder))
     _check_folder(dataset.sample_rows, output, jobs, present)
+    _check_keys(dataset.sample_rows)
     work = _Deriver(unselected(dataset), function, batch_size, output)
     entries = run_jobs(work, jobs, executor, "Deriving")
     output.delete_drafts()
@@ -85,6 +90,19 @@ def _check_folder(rows: Rows, output: Output, jobs: list[Job], present: frozense
             raise FileExistsError(f"{label} describes other shards. Choose another folder.")
 
 
+def _check_keys(rows: Rows) -> None:
+    """A result is joined by its key, so it would also go to any other sample that has that key."""
+    keys = values_of(rows.whole, "__key__", None)
+    if len(repeated := Lookup(keys.array).repeated()):
+        ours = keys.array if rows.selected is None else keys.array.take(rows.selected)
+        if len(repeated := repeated.filter(Lookup(ours).find(repeated) >= 0)):
+            raise SampleError(
+                f"{len(repeated)} keys, such as {examples(repeated, keys.kind)}, belong to several "
+                f"samples of {rows.whole.catalog.name!r}, so results could not be told apart. "
+                "Open shards whose keys repeat as datasets of their own, and derive from each."
+            )
+
+
 @dataclass(frozen=True)
 class _Deriver:
     dataset: ShardListDataset[Any]
@@ -95,17 +113,27 @@ class _Deriver:
     def __call__(self, job: Job) -> ShardEntry:
         keys = self.dataset.sample_rows.keys(job.indices)
         if not self.output.files().exists(job.url):
-            self.dataset.prefetch(job.indices)
-            return self.output.write_shard(job.url, self._samples(job.indices, keys))
-        if self.output.keys_in(job.url) != keys:
+            return self.output.write_shard(job.url, self._samples(job, keys))
+        if self.output.keys_in(job.url) != keys or not self._has_same_origin(job):
             raise ShardError(
-                f"{job.label} exists, but was derived from other samples than these {len(keys)}. "
-                "Delete it, or choose another folder."
+                f"{job.label} exists, but was derived from other samples than these {len(keys)}, "
+                "or they have changed since. Delete it, or choose another folder."
             )
         return self.output.entry_of(job.url, job.url)
 
-    def _samples(self, indices: Ints, keys: list[str]) -> Iterator[Members]:
+    def _origin_url(self, job: Job) -> str:
+        return self.output.url_of(f".wids/{urls.shard_stem(job.url)}.origin")
+
+    def _has_same_origin(self, job: Job) -> bool:
+        rows, files, url = self.dataset.sample_rows, self.output.files(), self._origin_url(job)
+        noted = files.read(url).decode(errors="replace").split() if files.exists(url) else []
+        return version_of(rows, job.indices) in noted or digest_of(rows, job.indices) in noted
+
+    def _samples(self, job: Job, keys: list[str]) -> Iterator[Members]:
         step, rows = self.batch_size or _READ_SAMPLES, self.dataset.sample_rows
+        indices = job.indices
+        # Taken first, so that a change while the function runs shows on the next call.
+        origin = f"{version_of(rows, indices) or ''} {digest_of(rows, indices)}\n"
         for start in range(0, len(indices), step):
             some, their_keys = indices[start : start + step], keys[start : start + step]
             results = self._results(some, their_keys)
@@ -114,6 +142,9 @@ class _Deriver:
                 raise ShardChangedError.of(rows.identify(int(some[0])).shard.label)
             for key, result in zip(their_keys, results, strict=True):
                 yield key, encoded_fields(key, result)
+        url = self._origin_url(job)
+        with self.output.writing(url) as files, files.draft(url) as file:
+            file.write(origin.encode())
 
     def _results(self, indices: Ints, keys: list[str]) -> list[Mapping[str, Any]]:
         if self.batch_size is None:
@@ -123,8 +154,9 @@ class _Deriver:
         subject = f"the batch that begins with {keys[0]!r}"
         columns = self._call(self.dataset.batch(indices), subject)
         for name, column in columns.items():
-            is_column = hasattr(column, "__len__") and getattr(column, "ndim", 1) != 0
-            if isinstance(column, str | bytes) or not is_column or len(column) != len(keys):
+            is_sized = hasattr(column, "__len__") and getattr(column, "ndim", 1) != 0
+            is_column = is_sized and not isinstance(column, str | bytes | Mapping | Set)
+            if not is_column or len(column) != len(keys):
                 raise SampleError(
                     f"For {subject}, the function must return a list or an array of {len(keys)} "
                     f"values under {name!r}, one for each sample."

@@ -13,16 +13,14 @@ from wids import urls
 from wids.catalog.catalog import Name
 from wids.catalog.entries import ShardEntry
 from wids.dataset import ShardListDataset, unselected
-from wids.fields import Sample, is_field
-from wids.index.grouping import Ints
+from wids.fields import is_field
+from wids.jobs.origin import raw_samples
 from wids.jobs.output import Members, Output
 from wids.jobs.running import Job, run_jobs
 from wids.joins.source import has_columns, table_with_joins
-from wids.reading.assemble import SAMPLE_NAMES, as_samples
+from wids.reading.assemble import SAMPLE_NAMES
 from wids.rows.rows import Rows
 from wids.writing.pattern import ShardPattern
-
-_READ_SAMPLES, _READ_BYTES = 256, 64 << 20
 
 
 def export(
@@ -76,7 +74,7 @@ class _Exporter:
         holders: defaultdict[str, list[int]] = defaultdict(list)
 
         def members() -> Iterator[Members]:
-            for place, sample in enumerate(self._samples(job.indices)):
+            for place, sample in enumerate(raw_samples(self.rows, job.indices)):
                 keys.append(sample["__key__"])
                 for name in sample:
                     if not is_field(name) and name not in SAMPLE_NAMES:
@@ -87,13 +85,6 @@ class _Exporter:
         if has_columns(self.rows):
             self._write_columns(job, keys, holders)
         return entry
-
-    def _samples(self, indices: Ints) -> Iterator[Sample]:
-        self.rows.prefetch(indices)
-        while len(indices):
-            count = self.rows.count_fitting(indices[:_READ_SAMPLES], _READ_BYTES)
-            raw, indices = self.rows.gather(indices[:count]), indices[count:]
-            yield from as_samples(raw, raw.columns)
 
     def _write_columns(self, job: Job, keys: list[str], holders: Mapping[str, list[int]]) -> None:
         """`holders` has, for each joined column, the places of the samples that have a value."""

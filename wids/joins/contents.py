@@ -26,6 +26,9 @@ class SideChangedError(JoinError):
 
 
 class Contents(Protocol):
+    keys: Values
+    """What each row was matched by."""
+
     @property
     def names(self) -> Sequence[str]: ...
 
@@ -51,7 +54,8 @@ class Contents(Protocol):
 class TableContents:
     """Implements `Contents`. A null is a value that the sample does not have."""
 
-    def __init__(self, columns: pa.RecordBatch, prefix: str) -> None:
+    def __init__(self, keys: Values, columns: pa.RecordBatch, prefix: str) -> None:
+        self.keys = keys
         # A leading dot would make a column pass for a field, whose bytes get decoded.
         self.names = [(prefix + name).lstrip(".") for name in columns.column_names]
         self._arrays = dict(zip(self.names, columns.columns, strict=True))
@@ -88,7 +92,7 @@ class TableContents:
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"names": self.names, "_arrays": self._arrays}
+        return {"keys": self.keys, "names": self.names, "_arrays": self._arrays}
 
     def having(self, rows: Ints, name: str) -> Ints:
         if not (array := self._arrays[name]).null_count:

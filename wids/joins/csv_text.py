@@ -1,5 +1,6 @@
 """CSV as people save it. Cells are read as text, and become numbers only where nothing is lost."""
 
+import codecs
 import csv
 import io
 import warnings
@@ -35,12 +36,14 @@ def read_csv(data: bytes, key_names: Sequence[str]) -> pa.Table:
         )
     delimiter = fitting[0]
     names = [name.strip() for name in headers[delimiter]]
+    is_quoted = _has_valid_quotes(data, delimiter)
     numbers = list(map(str, range(len(names))))
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(column_names=numbers, block_size=_BLOCK_BYTES),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
+            quote_char='"' if is_quoted else False,
             newlines_in_values=True,
             invalid_row_handler=lambda row: "error" if row.text.strip(f"{delimiter} ") else "skip",
         ),
@@ -53,6 +56,25 @@ def read_csv(data: bytes, key_names: Sequence[str]) -> pa.Table:
     named = [at for at, name in enumerate(names) if name]
     table = table.filter(has_text).slice(1).rename_columns(names).select(named)
     return table.replace_schema_metadata({_DELIMITER: delimiter})
+
+
+def _has_valid_quotes(data: bytes, delimiter: str) -> bool:
+    """Arrow lets a stray quote swallow the rows after it. Between tabs, quotes are often text."""
+    if b'"' not in data:
+        return True
+    text, ends = data.removeprefix(codecs.BOM_UTF8) + b"\n", rf"{delimiter}\r\n"
+    cells = rf'^(?:(?:"(?:[^"]|"")*"|[^"{ends}][^{ends}]*)?[{ends}])*'
+    whole = pa.array([text], pa.large_binary())
+    if pc.match_substring_regex(whole, cells + "$")[0].as_py():
+        return True
+    if delimiter == "\t":
+        return False
+    rest = pc.replace_substring_regex(whole, f"(?s){cells}", "", max_replacements=1)[0].as_py()
+    line = text.count(b"\n", 0, len(text) - len(rest)) + 1
+    raise ValueError(
+        f"on line {line}, a cell opens with a quote and does not end with one. Put the whole cell "
+        "in quotes, and write each quote within it twice"
+    )
 
 
 def with_types(cells: pa.Table) -> dict[str, pa.ChunkedArray]:

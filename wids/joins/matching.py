@@ -1,5 +1,6 @@
 """Which row of the other side each sample gets."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,13 +9,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from wids.errors import JoinError, ShardChangedError
-from wids.fields import normal
+from wids.fields import is_field, normal
+from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.joins.contents import Contents, values_of
 from wids.joins.lookup import Lookup
 from wids.joins.source import OpenShards, field_names, joins_of
 from wids.joins.values import TEXT, UNTYPED, Values, examples
 from wids.rows.rows import Rows
+from wids.rows.selection import Selection
 from wids.rows.shard import Shard
 
 
@@ -78,13 +81,22 @@ class Target:
         return f"{self.label}, which begins with {examples(self.lookup.values, self.kind)}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Matcher:
     """The samples' side of a join."""
 
     left: Rows
     on: str
     replace: bool
+    view: Selection | None
+    """The only samples whose `on` is read. Others may be damaged, or lack an earlier join."""
+
+    @lazy_property
+    def is_chained(self) -> bool:
+        """Whether `on` is in a side dataset, which can change while the samples' shards do not."""
+        joins = joins_of(self.left)
+        names = joins.joined_names({}, open_files=False) if joins else ()
+        return normal(re.split("[:@]", self.on)[0]) in map(normal, filter(is_field, names))
 
     def match(self, shards: OpenShards, target: Target) -> Ints:
         """The target's row, or -1, for every sample of these shards, shard by shard."""
@@ -93,7 +105,22 @@ class Matcher:
             if joins := joins_of(self.left):
                 own |= joins.joined_names(shards, open_files=False)
             refuse_clashes(tuple(own), tuple(target.contents.names), target.label)
-        values = self._values(shards)
+        if self.on == "__key__":
+            return self._find(Values.of_keys(shards.values(), self.left.whole.rules.codec), target)
+        spans = [np.arange(each.first, each.first + each.index.count) for each in shards.values()]
+        indices = np.concatenate(spans)
+        found, is_asked = np.full(len(indices), -1), np.ones(len(indices), bool)
+        if self.view is not None:
+            selected = self.view.selected
+            is_asked = selected.searchsorted(indices) < selected.searchsorted(indices, "right")
+        found[is_asked] = self._find(values_of(self.left, self.on, indices[is_asked]), target)
+        # The table is of the files as they are now, and the match must be for these states.
+        for shard in shards.values():
+            if shard.source.has_changed():
+                raise ShardChangedError.of(shard.ref.label)
+        return found
+
+    def _find(self, values: Values, target: Target) -> Ints:
         if UNTYPED not in (values.kind, target.kind) and values.kind != target.kind:
             advice = (
                 "A number cannot tell '017' from '17', so store and read that column as text, as "
@@ -107,17 +134,6 @@ class Matcher:
                 f"{target.describe()}. {advice}"
             )
         return target.lookup.find(values.array)
-
-    def _values(self, shards: OpenShards) -> Values:
-        if self.on == "__key__":
-            return Values.of_keys(shards.values(), self.left.whole.rules.codec)
-        spans = [np.arange(each.first, each.first + each.index.count) for each in shards.values()]
-        values = values_of(self.left, self.on, np.concatenate(spans))
-        # The table is of the files as they are now, and the match must be for these states.
-        for shard in shards.values():
-            if shard.source.has_changed():
-                raise ShardChangedError.of(shard.ref.label)
-        return values
 
 
 @lru_cache(256)

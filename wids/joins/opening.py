@@ -24,6 +24,7 @@ from wids.joins.source import has_columns
 from wids.joins.whole_side import WholeSide
 from wids.rows.given import HasRows
 from wids.rows.rows import Rows
+from wids.rows.selection import Selection
 from wids.sharing import Shared
 
 
@@ -44,7 +45,8 @@ def join_rows(
         raise ValueError(f'missing must be "error", "drop" or "keep", not {missing!r}')
     if not isinstance(on, str) or not isinstance(right_on or "", str):
         raise TypeError(f"on and right_on each name one column. Found {on!r} and {right_on!r}.")
-    matcher = Matcher(left, on, replace)
+    view = None if indices is None or on == "__key__" else Selection.of(left, indices)
+    matcher = Matcher(left, on, replace, view)
     side = _open_side(matcher, other, right_on, prefix)
     join = Join(matcher, side, keeps_unmatched=missing == "keep")
     if isinstance(side, ShardFiles) and missing != "drop":

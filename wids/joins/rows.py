@@ -53,6 +53,7 @@ class Join:
 
     def __init__(self, matcher: Matcher, side: Side, *, keeps_unmatched: bool) -> None:
         self._left, self._on, self._replaces = matcher.left, matcher.on, matcher.replace
+        self._is_chained = matcher.is_chained
         self._side, self._keeps_unmatched = side, keeps_unmatched
         self.whole = matcher.left.whole
         self.has_columns = side.has_columns or has_columns(matcher.left)
@@ -192,7 +193,7 @@ class Join:
 
     def _sample_quickly(self, index: int, converters: Converters) -> Sample | None:
         """The usual case, without NumPy. None leaves the sample, and any error, to `gather`."""
-        if _has_alternatives(self.whole.fields or ()):
+        if self._is_chained or _has_alternatives(self.whole.fields or ()):
             return None
         number, shard, own = sample_and_shard(self._left, index, index, converters)
         if own is None or not (found := self._side.locate_one(number, shard, index)):
@@ -209,6 +210,8 @@ class Join:
     def _locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
         """`Side.locate`, where a sample with no match is an error unless such are kept."""
         pieces = self._side.locate(numbers, shards, indices)
+        if self._is_chained:
+            self._check_still_equal(pieces, indices)
         if self._keeps_unmatched or sum(len(piece.rows) for piece in pieces) == len(indices):
             return pieces
         first = int(indices[_covered(pieces, len(indices)).argmin()])
@@ -218,6 +221,12 @@ class Join:
         is_matched = _covered(self._side.locate(numbers[[at]], [shard], others), len(others))
         among = f"the {len(others):,} samples of {shard.ref.label}"
         raise self.unmatched_error(np.append(first, others[~is_matched & (others != first)]), among)
+
+    def _check_still_equal(self, pieces: list[Piece], indices: Ints) -> None:
+        for contents, places, rows in pieces:
+            values = values_of(self._left, self._on, indices[places])
+            if not values.array.equals(contents.keys.array.take(rows)):
+                raise SideChangedError(f"{self._on!r} keeps changing. Wait until its shards rest.")
 
     def _pieces(self, indices: Ints, *, check: bool = False) -> list[Piece]:
         """The matches of any number of samples, none of which is read."""
@@ -265,7 +274,8 @@ class Join:
         for alternative in alternatives:
             is_joined = False
             for contents, places, rows in pieces:
-                for found in _named(contents, [alternative]):
+                # A table may have both "Score" and "score".
+                for found in [head] if head in contents.names else _named(contents, [alternative]):
                     is_joined, held = True, contents.having(rows, found)
                     held = held[positions[places[held]] < 0]
                     add(places[held], contents.column(rows[held], found, detail))

@@ -51,7 +51,7 @@ class SideTable(NamedTuple):
         return cls(key_name, keys, pa.record_batch(arrays, names=kept))
 
     def target(self, prefix: str, label: str) -> Target:
-        contents = TableContents(self.columns, prefix)
+        contents = TableContents(self.keys, self.columns, prefix)
         return Target.of(contents, self.keys, f"the column {self.key_name!r} of {label}")
 
 

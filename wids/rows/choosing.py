@@ -23,7 +23,7 @@ def chosen_rows(rows: Rows, choice: Iterable[Any], length: int) -> Ints:
     """The indices that an argument of `select` means. A null in a mask selects nothing."""
     if isinstance(choice, str):
         raise TypeError(f"select takes a list of keys, as in [{choice!r}], not one key.")
-    values = _from_column(choice) if _is_column(choice) else choice
+    values = _from_column(choice, rows) if _is_column(choice) else choice
     if not isinstance(values, range) and not hasattr(values, "shape"):
         values = list(values)
         if None in values and all(v is None or isinstance(v, bool | np.bool_) for v in values):
@@ -31,7 +31,9 @@ def chosen_rows(rows: Rows, choice: Iterable[Any], length: int) -> Ints:
     if isinstance(values, np.ndarray) and values.dtype.kind in "OUT" and values.ndim == 1:
         return chosen_rows(rows, values.tolist(), length)
     if isinstance(values, list) and values and isinstance(values[0], str):
-        return _by_keys(rows, values)
+        indices = _by_keys(rows, values)
+        rows.whole.pin_keys(rows.in_whole(indices))
+        return indices
     return as_selection(values, length)
 
 
@@ -46,6 +48,7 @@ def split_rows(rows: Rows, shares: Mapping[str, float], seed: int) -> dict[str, 
     edges = np.cumsum([shares[name] for name in names])[:-1]
     parts = np.empty(len(rows), np.min_scalar_type(len(names)))
     for indices, keys in _all_keys(rows):
+        rows.whole.pin_keys(rows.in_whole(indices))
         hashes = [xxh3_64_intdigest(key.encode(errors="surrogatepass"), seed) for key in keys]
         fractions = (np.array(hashes, np.uint64) >> 11) / (1 << 53)
         parts[indices] = edges.searchsorted(fractions, "right")
@@ -56,7 +59,7 @@ def _is_column(choice: object) -> bool:
     return type(choice).__module__.partition(".")[0] in ("pyarrow", "pandas", "polars")
 
 
-def _from_column(column: Any) -> Any:
+def _from_column(column: Any, rows: Rows) -> Any:
     import pyarrow as pa
 
     if hasattr(column, "columns"):
@@ -66,16 +69,27 @@ def _from_column(column: Any) -> Any:
     values = pa.array(column) if type(column).__module__.startswith("pandas") else column
     values = pa.chunked_array([values] if isinstance(values, pa.Array) else values)
     if pa.types.is_boolean(values.type):
-        labels = column.index if is_series else None
-        if labels is not None and labels.dtype.kind in "iu" and not labels.is_monotonic_increasing:
-            raise ValueError(
-                "This mask comes from a sorted or shuffled DataFrame, so its rows no longer line "
-                "up with the samples. Pass mask.sort_index(), or mask.to_numpy() if they do."
-            )
+        if is_series:
+            _check_order(column.index, rows)
         return values.fill_null(False).to_numpy()
     if values.null_count:
         raise ValueError(f"{values.null_count} of these indices or keys are null. Drop them first.")
     return values.to_numpy()
+
+
+def _check_order(labels: Any, rows: Rows) -> None:
+    """A mask goes by position, which its pandas index must vouch for."""
+    if labels.dtype.kind in "iu":
+        if not labels.is_monotonic_increasing:
+            raise ValueError(
+                "This mask comes from a sorted or shuffled DataFrame, so its rows no longer line "
+                "up with the samples. Pass mask.sort_index(), or mask.to_numpy() if they do."
+            )
+    elif labels.tolist() != rows.keys(np.arange(len(rows))):
+        raise ValueError(
+            "The index of this mask is not the samples' keys in their order, so its rows may not "
+            "line up with them. Pass the keys that you want, or mask.to_numpy() if they do."
+        )
 
 
 def _by_keys(rows: Rows, keys: list[str]) -> Ints:

@@ -29,6 +29,7 @@ from wids.rows.locate import locate
 from wids.rows.numbering import Numbering
 from wids.rows.open_shards import OpenShards
 from wids.rows.opening import Opener, Options, Parts
+from wids.rows.pins import KeyPins
 from wids.rows.plans import Planner
 from wids.rows.rows import Converters, Identity, RawColumns
 from wids.rows.shard import Shard
@@ -85,7 +86,7 @@ def open_rows(
         return index.count
 
     catalog.count_missing(store, count, skip_bad)
-    return ShardRows(catalog, store, rules, opening, wanted, lru_size, doubts)
+    return ShardRows(catalog, store, rules, opening, wanted, lru_size, doubts, KeyPins())
 
 
 class ShardRows:
@@ -102,13 +103,15 @@ class ShardRows:
         fields: Choices | None,
         most_open: int | None,
         doubts: Doubts,
+        pins: KeyPins,
     ) -> None:
-        self._arguments = catalog, store, rules, options, fields, most_open, doubts
+        self._arguments = catalog, store, rules, options, fields, most_open, doubts, pins
+        self._pins = pins
         self.catalog, self.store, self.rules, self.fields = catalog, store, rules, fields
         self.numbering = numbering = Numbering(catalog.counts)
         self._starts, self._even_count = numbering.starts, numbering.even_count
         self._opener = Opener(catalog, store, rules, options)
-        make = partial(_as_shard, numbering.starts, Planner(rules.codec), fields, doubts)
+        make = partial(_as_shard, numbering.starts, Planner(rules.codec), fields, doubts, pins)
         self._open = OpenShards(self._opener, make, most_open)
         self._key_table = KeyTable()
         self._lead: int | None = None
@@ -256,6 +259,11 @@ class ShardRows:
         for start in range(0, len(numbers), _SHARDS_AT_ONCE):
             yield from self._open.get(numbers[start : start + _SHARDS_AT_ONCE], for_reading=False)
 
+    def pin_keys(self, indices: Ints) -> None:
+        """From now on, refuse a new state of these samples' shards that has other keys."""
+        numbers = np.flatnonzero(np.bincount(self.numbering.shards_of(indices)))
+        self._pins.pin(self.each_shard(numbers.tolist()))
+
     def with_shard(self, number: int, work: Callable[[Shard], T], *, for_reading: bool) -> T:
         """Call `work` on one shard, and again on its new state if a read finds it stale."""
         return self._open.read([number], lambda shards: work(shards[0]), for_reading)
@@ -300,9 +308,12 @@ def _as_shard(
     planner: Planner,
     fields: Choices | None,
     doubts: Doubts,
+    pins: KeyPins,
     number: int,
     parts: Parts,
 ) -> Shard:
     ref, index, source = parts
     doubts.look_at(index, ref.label)
-    return Shard(ref, starts[number], index, source, planner, fields)
+    shard = Shard(ref, starts[number], index, source, planner, fields)
+    pins.check(shard)
+    return shard
