@@ -96,7 +96,7 @@ class Matcher:
         """Whether `on` is in a side dataset, which can change while the samples' shards do not."""
         joins = joins_of(self.left)
         names = joins.joined_names({}, open_files=False) if joins else ()
-        return normal(re.split("[:@]", self.on)[0]) in map(normal, filter(is_field, names))
+        return normal(head_of(self.on)) in map(normal, filter(is_field, names))
 
     def match(self, shards: OpenShards, target: Target) -> Ints:
         """The target's row, or -1, for every sample of these shards, shard by shard."""
@@ -134,6 +134,11 @@ class Matcher:
                 f"{target.describe()}. {advice}"
             )
         return target.lookup.find(values.array)
+
+
+def head_of(column: str) -> str:
+    """A column's name without its ":path" or "@measure"."""
+    return re.split("[:@]", column, maxsplit=1)[0]
 
 
 @lru_cache(256)

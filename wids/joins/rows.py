@@ -1,6 +1,5 @@
 """`Join`: the rows of a list of shards, each with the values of its match on another side."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -16,7 +15,7 @@ from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.joins import merging
 from wids.joins.contents import Contents, SideChangedError, values_of
-from wids.joins.matching import Matcher, Piece, Side, refuse_clashes
+from wids.joins.matching import Matcher, Piece, Side, head_of, refuse_clashes
 from wids.joins.source import (
     OpenShards,
     has_columns,
@@ -258,7 +257,7 @@ class Join:
         """A column of the table; None if the other side has no part in it."""
         head, detail = name, ""
         if not any(_named(piece.contents, [normal(name)]) for piece in pieces):
-            head = re.split("[:@]", name, maxsplit=1)[0]
+            head = head_of(name)
             detail = name[len(head) :]
         alternatives = list(map(normal, head.split(";")))
         if not any(_named(piece.contents, alternatives) for piece in pieces):
