@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from wids.aspect_buckets import AspectBuckets as AspectBuckets
     from wids.codecs.decoder import decode as decode
     from wids.dataset import ShardListDataset as ShardListDataset
     from wids.display.preview import preview as preview
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `import wids` does not import torch.
 _HOMES = {
+    "AspectBuckets": "aspect_buckets",
     "ChunkedSampler": "sampling.samplers",
     "DescriptorError": "errors",
     "DistributedChunkedSampler": "sampling.samplers",
