@@ -12,16 +12,18 @@ from wids.cache.store import LocalName
 from wids.catalog.catalog import Name, Shards
 from wids.codecs.decoder import decode
 from wids.errors import WidsError
-from wids.fields import FieldNames, parse_fields
+from wids.fields import FieldError, FieldNames, is_field, parse_fields
 from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.index.rules import Rename
 from wids.joins.source import table_with_joins
 from wids.layout import Layout
+from wids.member_file import MemberFile
 from wids.pytorch import Dataset
 from wids.reading.assemble import collate_samples
+from wids.reading.lazy import LazyRows
 from wids.reading.reader import Reader
-from wids.reading.recovery import OnError
+from wids.reading.recovery import OnError, in_context
 from wids.reading.stats import Stats
 from wids.rows.choosing import chosen_rows, split_rows
 from wids.rows.keys import index_of
@@ -34,6 +36,7 @@ from wids.transforms import Transform
 if TYPE_CHECKING:
     import pyarrow
 
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Self = TypeVar("Self", bound="ShardListDataset[Any]")
 Transformations = str | Transform | Iterable[str | Transform] | None
@@ -58,6 +61,7 @@ class ShardListDataset(Dataset[T_co]):
         *,
         transformations: Transformations = "PIL",
         fields: FieldNames | None = None,
+        lazy: FieldNames | None = None,
         on_error: OnError = "raise",
         duplicates: str = "error",
         key_dot: str = "first",
@@ -85,6 +89,7 @@ class ShardListDataset(Dataset[T_co]):
         if not callable(on_error) and on_error not in ("raise", "replace"):
             raise ValueError(f'on_error must be "raise", "replace" or a function, not {on_error!r}')
         self.transformations = _as_transforms(transformations)
+        endings = () if lazy is None else _lazy_endings(lazy)
         rows = open_rows(
             shards,
             fields=fields,
@@ -107,7 +112,7 @@ class ShardListDataset(Dataset[T_co]):
             dataset_name=dataset_name,
             options=options,
         )
-        self._read_from(rows, on_error)
+        self._read_from(LazyRows(rows, endings) if endings else rows, on_error)
 
     def _read_from(self, rows: Rows, on_error: OnError) -> None:
         self.sample_rows = rows
@@ -211,6 +216,28 @@ class ShardListDataset(Dataset[T_co]):
         if wanted[0] == ("__key__",):
             return self.sample_rows.keys(positions)
         return self._current_reader().column(wanted[0], positions)
+
+    def open(self, index: SupportsIndex | str, field: str) -> MemberFile:
+        """One field of the sample at an index or key, as a seekable, read-only binary file.
+
+        It reads only the blocks that are asked for, so a clip costs a small part of a video, also
+        by range request. `fields=`, transforms and `on_error` do not apply. See docs/clips.md.
+        """
+        wanted, rows = parse_fields(field), self.sample_rows
+        if len(wanted) != 1:
+            raise ValueError(f"open takes one field, not {field!r}. Call it once for each.")
+
+        def open_at(position: int) -> MemberFile:
+            for name in wanted[0]:
+                if file := rows.open(position, name):
+                    return file
+            sample = rows.identify(position)
+            members = list(filter(is_field, sample.fields))
+            raise in_context(FieldError.missing(wanted[0], members), sample._replace(fields=()))
+
+        if isinstance(index, str):
+            return self._by_key(index, open_at)
+        return open_at(as_index(index, self.total_length))
 
     def table(self, columns: FieldNames) -> "pyarrow.Table":
         """Columns such as "__key__ cls json:score jpg@width", with row `i` for sample `i`.
@@ -358,7 +385,7 @@ class ShardListDataset(Dataset[T_co]):
             return self.sample_rows.keys(indices)
         return [f"at index {index}" for index in indices.tolist()]
 
-    def _by_key(self, key: str, read: Callable[[int], Any]) -> Any:
+    def _by_key(self, key: str, read: Callable[[int], T]) -> T:
         """If a shard changes between the look-up and the read, the key may have moved."""
         whole = self.sample_rows.whole
         while True:
@@ -473,6 +500,12 @@ def _base_and_indices(dataset: ShardListDataset[Any]) -> tuple[ShardListDataset[
 def _without_derived(state: dict[str, Any]) -> dict[str, Any]:
     """Leave out what the rows give again on demand. A view's layout is as large as its indices."""
     return {name: state[name] for name in state if name not in ("layout", "cum_lengths", "lengths")}
+
+
+def _lazy_endings(lazy: FieldNames) -> tuple[str, ...]:
+    if not isinstance(lazy, Iterable):
+        raise TypeError(f'lazy names fields, as in lazy="mp4 flac". Found {lazy!r}.')
+    return tuple(name for alternatives in parse_fields(lazy) for name in alternatives)
 
 
 def _as_transforms(transformations: Transformations) -> list[Transform]:

@@ -1,6 +1,7 @@
 """Whatever the user named, as one numbered list of shards."""
 
 import bisect
+import copy
 import itertools
 import os
 import re
@@ -86,6 +87,13 @@ class Catalog:
 
     def entries(self) -> list[ShardEntry]:
         return [entry for _, entry in self._all()]
+
+    def only(self, number: int) -> "Catalog":
+        """A catalog of one of these shards, under the same rules of trust."""
+        alone, (part, entry) = copy.copy(self), self._find(number)
+        alone.parts = [replace(part, entries=ShardEntries([entry], part.entries.place))]
+        alone.counts, alone._part_starts, alone.spec = self.counts[[number]], [0, 1], {}
+        return alone
 
     def count_missing(self, store: Store, count: Callable[[int], int], skip_bad: bool) -> None:
         """Call `count` with the number of each shard that has none, in parallel.

@@ -5,14 +5,15 @@ from typing import Any
 
 from wids.codecs import formats
 from wids.codecs.table import Encode, codec_for, split_gzip
+from wids.member_file import MemberFile
 
-RAW_TYPES = (bytes, bytearray, memoryview, io.BytesIO)
+RAW_TYPES = (bytes, bytearray, memoryview, io.BytesIO, MemberFile)
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
 def as_bytes(value: Any) -> bytes:
     """The contents of a value of one of the `RAW_TYPES`."""
-    return value.getvalue() if isinstance(value, io.BytesIO) else bytes(value)
+    return value.getvalue() if isinstance(value, io.BytesIO | MemberFile) else bytes(value)
 
 
 def encoder_for(field: str) -> Encode:

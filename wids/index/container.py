@@ -17,24 +17,25 @@ class DamagedIndexError(ShardError):
     """Stored bytes are not an index that this version can trust."""
 
 
-def pack(magic: bytes, sections: Sequence[bytes]) -> bytes:
+def pack(magic: bytes, sections: Sequence[bytes], version: int = VERSION) -> bytes:
     lengths = struct.pack(f"<{len(sections)}Q", *map(len, sections))
     parts = [lengths, bytes(-(_PREAMBLE.size + len(lengths)) % _ALIGNMENT)]
     for section in sections:
         parts += [section, bytes(-len(section) % _ALIGNMENT)]
     body = b"".join(parts)
-    return _PREAMBLE.pack(magic, VERSION, xxh3_64_intdigest(body)) + body
+    return _PREAMBLE.pack(magic, version, xxh3_64_intdigest(body)) + body
 
 
-def unpack(magic: bytes, buffer: Buffer, count: int) -> list[slice]:
-    """Verify `buffer` and return where each of its `count` sections lies."""
-    offset = _aligned(_PREAMBLE.size + 8 * count)
-    if len(buffer) < offset or buffer[:8] != magic:
+def unpack(magic: bytes, buffer: Buffer, *counts: int) -> list[slice]:
+    """Verify `buffer` and return where its sections lie, given their count in each version."""
+    if len(buffer) < _ALIGNMENT or buffer[:8] != magic:
         raise DamagedIndexError(f"it is no index: it begins {bytes(buffer[:40])!r}")
     _, version, recorded = _PREAMBLE.unpack_from(buffer)
-    if version != VERSION:
-        raise DamagedIndexError(f"it has format {version}, and this wids reads format {VERSION}")
-    if recorded != xxh3_64_intdigest(memoryview(buffer)[_PREAMBLE.size :]):
+    if not 1 <= version <= len(counts):
+        raise DamagedIndexError(f"it has format {version}, and this wids reads up to {len(counts)}")
+    count = counts[version - 1]
+    offset = _aligned(_PREAMBLE.size + 8 * count)
+    if len(buffer) < offset or recorded != xxh3_64_intdigest(memoryview(buffer)[_PREAMBLE.size :]):
         raise DamagedIndexError("it fails its checksum")
     sections = []
     for length in struct.unpack_from(f"<{count}Q", buffer, _PREAMBLE.size):

@@ -26,9 +26,12 @@ from wids.tar.offsets import OffsetReader
 ROW = struct.Struct("<4I")
 """A sample's first member, its shape, the offset of its record, and the length of its key."""
 SPAN_BYTES = 16
+BLOCK_BYTES = 128 << 10
+LARGE_MEMBER_BYTES = 1 << 20
+"""A larger member has a hash for each block. Both sizes are part of the format."""
 
 _MAGIC = b"WIDSINDX"
-_ABOUT, _ROWS, _RECORDS, _SHAPES, _CHECKS = range(5)
+_ABOUT, _ROWS, _RECORDS, _SHAPES, _CHECKS, _BLOCK_CHECKS = range(6)
 _SPARSE_MARK = b"S"
 
 
@@ -48,13 +51,17 @@ class About(msgspec.Struct, frozen=True, omit_defaults=True):
 class ShardIndex:
     """An index whose checksum holds. No Python object is kept per sample or member."""
 
-    __slots__ = ("_sections", "about", "arena_offset", "buffer", "count", "is_published", "words")
+    __slots__ = (
+        *("_block_ends", "_sections", "about", "arena_offset", "buffer", "count", "is_published"),
+        "words",
+    )
 
     def __init__(self, buffer: Buffer, arena_offset: int = -1) -> None:
         self.buffer = buffer
         self.arena_offset = arena_offset
         """Where `buffer` begins in `arena.INDEXES`, if it lies there."""
-        self._sections = container.unpack(_MAGIC, buffer, 5)
+        self._sections = container.unpack(_MAGIC, buffer, 5, 6)
+        self._block_ends: tuple[Ints, Ints] | None = None
         self.words = memoryview(buffer).cast("Q")
         self.is_published: bool = self._sections[_CHECKS].stop > self._sections[_CHECKS].start
         """Whether it has checks. If not, it comes from a scan of one state of one file."""
@@ -99,6 +106,35 @@ class ShardIndex:
         """Each member's hash from `member_checks`. Only published indexes have them."""
         return self._array(_CHECKS, "<u8")
 
+    @property
+    def has_block_checks(self) -> bool:
+        return len(self._sections) > _BLOCK_CHECKS
+
+    def shape_of(self, row: int) -> int:
+        return int(self.rows[row, 1])
+
+    def member_of(self, row: int, place: int, width: int) -> tuple[int, int, bytes, int]:
+        """A member's start and end, its sample's raw key, and its published hash or 0.
+
+        `width` is the number of members in that sample.
+        """
+        first, _, at, key_bytes = self.rows[row].tolist()
+        key_at = at + SPAN_BYTES * width
+        start, end = self._records[at:key_at].view("<i8").reshape(-1, 2)[place].tolist()
+        key = self._records[key_at : key_at + key_bytes].tobytes()
+        return start, end, key, int(self.checks[first + place]) if self.is_published else 0
+
+    def block_checks_of(self, row: int, place: int) -> NDArray[np.uint64] | None:
+        """A member's hashes from `block_checks`, if it has any."""
+        if not self.has_block_checks:
+            return None
+        if self._block_ends is None:
+            counts = _block_counts(self.spans)
+            self._block_ends = np.flatnonzero(counts), np.append(0, counts[counts > 0].cumsum())
+        (large, ends), member = self._block_ends, int(self.rows[row, 0]) + place
+        first, last = ends[large.searchsorted([member, member + 1])]
+        return self._array(_BLOCK_CHECKS, "<u8")[first:last] if first < last else None
+
     def shapes(self) -> Iterator[Shape]:
         return map(parse_shape, self.shape_table.split(b"\0")[:-1])
 
@@ -115,11 +151,8 @@ class ShardIndex:
         """The start, end and name of the first sample's first member, and the last one's last."""
         shapes, members = self.shape_table.split(b"\0"), []
         for row, place in ((0, 0), (-1, -1)):
-            _, shape, at, key_bytes = self.rows[row].tolist()
-            fields = parse_shape(shapes[shape])
-            key_at = at + SPAN_BYTES * len(fields)
-            start, end = self._records[at:key_at].view("<i8").reshape(-1, 2)[place].tolist()
-            key = self._records[key_at : key_at + key_bytes].tobytes()
+            fields = parse_shape(shapes[self.shape_of(row)])
+            start, end, key, _ = self.member_of(row, place % len(fields), len(fields))
             members.append((start, end, key + fields[place].name))
         return members
 
@@ -131,11 +164,18 @@ class ShardIndex:
         """Whether it has fewer members than the sample before it, as after a cut."""
         return bool((np.diff(self._widths()[-2:]) < 0).any())
 
-    def published(self, shard: Buffer | OffsetReader, md5sum: str) -> bytes:
-        """This index as it is stored beside a shard, with the checks that range reads need."""
-        checks = member_checks(shard, self.spans, bool(md5sum))
+    def published(self, shard: Buffer | OffsetReader, md5sum: str, blocks: bool = True) -> bytes:
+        """This index as it is stored beside a shard, with the checks that range reads need.
+
+        It has version 1, which wids 1.0.0 reads too, unless it has hashes of `blocks`.
+        """
+        spans = self.spans
+        checks = [member_checks(shard, spans, bool(md5sum))]
+        if md5sum and blocks and len(large := spans[_block_counts(spans) > 0].tolist()):
+            checks.append([check for span in large for check in block_checks(shard, *span)])
         about = msgspec.json.encode(msgspec.structs.replace(self.about, stamp="", md5sum=md5sum))
-        return container.pack(_MAGIC, [about, *self._body(), np.array(checks, "<u8").tobytes()])
+        packed = [np.array(each, "<u8").tobytes() for each in checks]
+        return container.pack(_MAGIC, [about, *self._body(), *packed], version=len(checks))
 
     def check_foreign(self) -> None:
         """Raise `DamagedIndexError` unless this is just what packing its own contents gives.
@@ -154,6 +194,7 @@ class ShardIndex:
                 and spans.min(initial=0) >= 0
                 and not (spans[:, 0] % BLOCK).any()
                 and int(spans.max(initial=0)) <= self.about.shard_bytes
+                and (not self.has_block_checks or self._has_all_block_checks(spans))
                 and all(len({name for name, _ in shape}) == len(shape) for shape in shapes)
                 and all(name.startswith(b".") for shape in shapes for name, _ in shape)
             )
@@ -165,6 +206,11 @@ class ShardIndex:
     @property
     def _records(self) -> NDArray[np.uint8]:
         return self._array(_RECORDS, "u1")
+
+    def _has_all_block_checks(self, spans: Ints) -> bool:
+        # Summed as Python's integers, which a hostile index cannot overflow.
+        wanted = sum(_block_counts(spans).tolist())
+        return bool(self.about.md5sum) and 0 < wanted == len(self._array(_BLOCK_CHECKS, "<u8"))
 
     def _body(self) -> list[bytes]:
         return [bytes(self.buffer[section]) for section in self._sections[_ROWS:_CHECKS]]
@@ -201,13 +247,28 @@ def member_check(data: Buffer, start: int, end: int, with_data: bool) -> int:
 def member_checks(data: Buffer | OffsetReader, spans: Ints, with_data: bool) -> list[int]:
     """`member_check` for many members, without a Python call for each."""
     starts, ends = spans.T
-    firsts, lasts = (starts - BLOCK).clip(0), ends if with_data else starts
+    return _hashes(data, (starts - BLOCK).clip(0), ends if with_data else starts)
+
+
+def _hashes(data: Buffer | OffsetReader, firsts: Ints, lasts: Ints) -> list[int]:
     if isinstance(data, OffsetReader):
         return list(
             map(xxh3_64_intdigest, map(data.read, firsts.tolist(), (lasts - firsts).tolist()))
         )
     slices = map(slice, firsts.tolist(), lasts.tolist())
     return list(map(xxh3_64_intdigest, map(memoryview(data).__getitem__, slices)))
+
+
+def block_checks(data: Buffer | OffsetReader, start: int, end: int) -> list[int]:
+    """Hash each block from `start` to `end`, and with the first any header that lies before it."""
+    edges = [check_start(start), *range(start + BLOCK_BYTES, end, BLOCK_BYTES), end]
+    return _hashes(data, np.array(edges[:-1]), np.array(edges[1:]))
+
+
+def _block_counts(spans: Ints) -> Ints:
+    sizes = spans[:, 1] - spans[:, 0]
+    counts: Ints = -(-sizes // BLOCK_BYTES) * (sizes > LARGE_MEMBER_BYTES)
+    return counts
 
 
 def pack_index(samples: Samples, about: About, shard: str) -> bytes:

@@ -9,6 +9,7 @@ from xxhash import xxh3_128
 from wids.fields import Sample
 from wids.index.grouping import Ints
 from wids.joins.source import joins_of
+from wids.member_file import MemberFile
 from wids.reading.assemble import SAMPLE_NAMES, as_samples
 from wids.rows.rows import Rows
 from wids.rows.versions import joint_version, shard_versions
@@ -22,7 +23,10 @@ def raw_samples(rows: Rows, indices: Ints) -> Iterator[Sample]:
     while len(indices):
         count = rows.count_fitting(indices[:_READ_SAMPLES], _READ_BYTES)
         raw, indices = rows.gather(indices[:count]), indices[count:]
-        yield from as_samples(raw, raw.columns)
+        for sample in as_samples(raw, raw.columns):
+            for name, value in sample.items() if raw.has_files else ():
+                sample[name] = value.getvalue() if type(value) is MemberFile else value
+            yield sample
 
 
 def version_of(rows: Rows, indices: Ints) -> str | None:

@@ -13,6 +13,7 @@ from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.joins.source import field_names, in_groups, joins_of, sample_and_shard, table_with_joins
 from wids.joins.values import Values
+from wids.member_file import MemberFile
 from wids.rows.rows import Column, Converters, Rows
 from wids.rows.selection import Selection
 from wids.rows.shard import Shard
@@ -37,6 +38,9 @@ class Contents(Protocol):
 
     def sample(self, row: int, names: Sequence[str], converters: Converters) -> Sample | None:
         """A short cut past `gather` for one row, with its fields converted. None if it cannot."""
+
+    def open(self, row: int, name: str) -> MemberFile | None:
+        """One row's member as a file, if it has one of this name."""
 
     def having(self, rows: Ints, name: str) -> Ints:
         """The places in `rows` of those that have it."""
@@ -80,6 +84,9 @@ class TableContents:
     def sample(self, row: int, names: Sequence[str], converters: Converters) -> Sample:
         values = {name: _as_value(self._arrays[name][row]) for name in names}
         return {name: value for name, value in values.items() if value is not None}
+
+    def open(self, row: int, name: str) -> None:
+        """A table has no members."""
 
     @lazy_property
     def _numbers(self) -> dict[str, NDArray[Any]]:
@@ -151,6 +158,11 @@ class DatasetContents:
         if sample is None or self._checksums.item(number) != shard.checksum:
             return None
         return {name: value for name, value in sample.items() if name in self._own}
+
+    def open(self, row: int, name: str) -> MemberFile | None:
+        file = self._rows.open(row, normal(self._own[name]))
+        self._verify_unread(np.array([row]))
+        return file
 
     def having(self, rows: Ints, name: str) -> Ints:
         self._verify_unread(rows)

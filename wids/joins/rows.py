@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from wids.errors import JoinError
-from wids.fields import Choices, FieldError, Sample, is_field, normal
+from wids.fields import Choices, Sample, is_field, normal
 from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.joins import merging
@@ -26,8 +26,9 @@ from wids.joins.source import (
 )
 from wids.joins.values import EXAMPLES, examples, in_one_piece
 from wids.layout import Layout
+from wids.member_file import MemberFile
 from wids.process import in_threads
-from wids.reading.assemble import as_samples
+from wids.reading.lazy import converted_sample
 from wids.rows.opening import MAX_ATTEMPTS
 from wids.rows.rows import Converters, Identity, RawColumns
 from wids.rows.shard import Shard
@@ -92,19 +93,29 @@ class Join:
         if _has_alternatives(choices):
             columns = merging.first_alternatives(columns, choices, count)
         shapes, shape_numbers = merging.shapes_of(columns, count)
-        return raw._replace(columns=columns, shapes=shapes, shape_numbers=shape_numbers)
+        has_files = raw.has_files or any(
+            MemberFile in map(type, joined[name].values) for name in filter(is_field, joined)
+        )
+        return raw._replace(
+            columns=columns, shapes=shapes, shape_numbers=shape_numbers, has_files=has_files
+        )
 
     def sample(self, index: int, converters: Converters) -> Sample:
         if sample := self._sample_quickly(index, converters):
             return sample
-        raw = self.gather(np.array([index]))
-        (sample,) = as_samples(raw, raw.columns)
-        for field in filter(is_field, raw.columns):
-            try:
-                sample[field] = converters[field](sample[field])
-            except Exception as error:
-                raise FieldError.decoding(field, error) from error
-        return sample
+        return converted_sample(self.gather(np.array([index])), converters)
+
+    def open(self, index: int, name: str) -> MemberFile | None:
+        def joined() -> MemberFile | None:
+            for contents, _, rows in self._pieces(np.array([index]), check=True):
+                for found in filter(is_field, _named(contents, [name]) if len(rows) else ()):
+                    return contents.open(int(rows[0]), found)
+            return None
+
+        file = self._with_current_side(joined)
+        if file is not None and not self._replaces:
+            refuse_clashes(self._left.identify(index).fields, (f".{name}",), self._side.label)
+        return file or self._left.open(index, name)
 
     def count_fitting(self, indices: Ints, most_bytes: int) -> int:
         """Each side may have that many bytes."""

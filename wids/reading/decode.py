@@ -2,11 +2,13 @@
 
 import io
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from wids.codecs.decoder import Decoder
 from wids.codecs.table import RAW, Codec
 from wids.fields import FieldError, is_field
+from wids.member_file import MemberFile
 from wids.rows.plans import MAX_REMEMBERED
 from wids.rows.rows import Column, RawColumns
 
@@ -44,7 +46,11 @@ def decode_columns(
     for field, (data, places) in raw.columns.items():
         codec = codecs.codec(field)
         if (codec.decode or as_files) and is_field(field):
-            pending = codec.decode_many(data) if codec.decode_many else map(codecs[field], data)
+            pending: Iterator[Any]
+            if raw.has_files and MemberFile in map(type, data):
+                pending = map(partial(_unless_file, codecs[field]), data)
+            else:
+                pending = codec.decode_many(data) if codec.decode_many else map(codecs[field], data)
             values, errors = drain(pending, len(data))
             columns[field] = Column(values, places)
             for row, error in errors.items():
@@ -52,6 +58,10 @@ def decode_columns(
                     places[row] if places else row, FieldError.decoding(field, error)
                 )
     return columns, failures
+
+
+def _unless_file(convert: Callable[[bytes], Any], data: Any) -> Any:
+    return data if type(data) is MemberFile else convert(data)
 
 
 def drain(pending: Iterator[Any], count: int) -> tuple[list[Any], dict[int, Exception]]:

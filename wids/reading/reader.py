@@ -9,6 +9,7 @@ from wids.codecs.decoder import decode, split_decoder
 from wids.errors import SampleError
 from wids.fields import FieldError, Sample, is_field
 from wids.index.grouping import Ints
+from wids.member_file import failed_reads, forget_failed_read, raise_failed_read
 from wids.reading import assemble, recovery
 from wids.reading.decode import Failures, FieldCodecs, decode_columns
 from wids.reading.recovery import OnError
@@ -136,12 +137,16 @@ class Reader:
         ]
 
     def _transform(self, index: int, sample: Any, recover: bool = True) -> Any:
+        if failed_reads:
+            forget_failed_read()
         for transform in self._after_decoding:
             cause = None
             try:
                 sample = transform(sample)
             except Exception as error:
                 sample, cause = None, error
+            if failed_reads:  # a fault of the shard or the network is not for `on_error`
+                raise_failed_read()
             if sample is None:
                 return self._recover(index, recovery.transform_error(transform, cause), recover)
         return sample

@@ -15,7 +15,7 @@ from wids.errors import DownloadError
 from wids.process import per_process
 from wids.remote import loop
 from wids.remote.host import Host, max_connections
-from wids.remote.origin import DamagedError, Origin, PassingError
+from wids.remote.origin import DamagedError, Origin, PassingError, Version
 from wids.remote.retry import Retry
 
 _FEWEST_LANES = 8
@@ -23,12 +23,15 @@ _FEWEST_LANES = 8
 _connections = per_process(lambda: asyncio.Semaphore(max_connections()))
 
 
+Accept = Callable[[bytes, Version], None]
+"""Takes a reply and what it says of the file, or raises `DamagedError` if they are wrong."""
+
+
 class RangeRequest(NamedTuple):
     origin: Origin
     start: int
     end: int
-    accept: Callable[[bytes, int | None], None]
-    """Takes the reply and the file's stated size, or raises `DamagedError` if they are wrong."""
+    accept: Accept
 
 
 class Batch:

@@ -79,10 +79,10 @@ class FsspecOrigin(Origin):
                 return data
         return super().read(most_bytes)
 
-    async def read_range(self, start: int, end: int) -> tuple[bytes, int | None]:
+    async def read_range(self, start: int, end: int) -> tuple[bytes, Version]:
         data = await libraries.call(self, self.fetch(start, end), end - start)
         self.counts["bytes"] += len(data)
-        return data, None
+        return data, Version(None, "")
 
     def glob(self) -> list[str]:
         timeouts = _LISTING_TIMEOUTS if self.host.has_answered() else 1

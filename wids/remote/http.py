@@ -43,6 +43,8 @@ _PROXY_ADVICE = "Check the proxy and its password: HTTPS_PROXY, HTTP_PROXY and N
 
 
 class HttpOrigin(Origin):
+    tags_ranges = True
+
     def __init__(self, url: str, options: dict[str, Any], hint: str, host: Host) -> None:
         super().__init__(url, options, hint, host)
         self.link = url
@@ -94,7 +96,7 @@ class HttpOrigin(Origin):
                     "Serve it plain, or with gzip."
                 ) from None
 
-    async def read_range(self, start: int, end: int) -> tuple[bytes, int | None]:
+    async def read_range(self, start: int, end: int) -> tuple[bytes, Version]:
         parts: list[bytes] = []
         size = None
         validators = set()
@@ -106,7 +108,7 @@ class HttpOrigin(Origin):
                     try:
                         at, last, size = self._stated_range(response, start, end)
                         if size is not None and size < end:
-                            return b"", size
+                            return b"", Version(size, "")
                         validators.add(http_headers.validator(response.headers))
                         last = min(last, end)
                         while at < last:
@@ -124,7 +126,7 @@ class HttpOrigin(Origin):
             raise DamagedError(f"{self.label} changed between two parts of a range.")
         data = b"".join(parts)
         self.counts["bytes"] += len(data)
-        return data, size
+        return data, Version(size, min(validators, default=""))
 
     def glob(self) -> list[str]:
         pattern = urls.without_password(self.link)

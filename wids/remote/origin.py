@@ -69,6 +69,8 @@ class Origin(ABC):
 
     most_requests: int | None = None
     """How many calls its back end can have in flight, if that has a limit of its own."""
+    tags_ranges = False
+    """Whether `read_range` tells the tag that `version` would."""
     writes_in_commits = False
     """Whether writes are rationed, so that files should be stored many to a `commit`."""
 
@@ -96,8 +98,8 @@ class Origin(ABC):
         with self.open() as body:
             return first_bytes(body.chunks, most_bytes)
 
-    async def read_range(self, start: int, end: int) -> tuple[bytes, int | None]:
-        """Return those bytes, and the size of the file if the reply tells it."""
+    async def read_range(self, start: int, end: int) -> tuple[bytes, Version]:
+        """Return those bytes, and as much of the file's version as the reply tells."""
         raise NoRangesError(f"{self.label} cannot be read by range.")
 
     def glob(self) -> list[str]:

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
-from wids.fields import Choices, choose
+from wids.fields import Choices, choose, normal
 from wids.index.stored import parse_shape
 from wids.tar.names import NameCodec
 
 MAX_REMEMBERED = 1024
 """Plans kept at a time. With dots in its keys, every sample may have a shape of its own."""
+_LEFT_OUT = "/"
+"""No field has a slash in it."""
 
 
 class Wanted(NamedTuple):
@@ -26,6 +28,16 @@ class Plan(NamedTuple):
     all_fields: tuple[str, ...]
 
 
+def leaving_out(endings: tuple[str, ...], fields: Choices | None) -> Choices:
+    """Choices whose plans are those of `fields`, less the members with these endings."""
+    return (*(fields or ()), (_LEFT_OUT, *endings))
+
+
+def has_ending(field: str, endings: tuple[str, ...]) -> bool:
+    """Both "mp4" and "left.mp4" are endings of ".left.mp4"."""
+    return any(f".{normal(field)}".endswith(f".{ending}") for ending in endings)
+
+
 class Planner:
     """Shards of equal shapes share their plans."""
 
@@ -41,7 +53,9 @@ class Planner:
         return plan
 
     def _make(self, shape_text: bytes, fields: Choices | None, shard: str) -> Plan:
-        shape = parse_shape(shape_text)
+        shape, left_out = parse_shape(shape_text), tuple[str, ...]()
+        if fields and fields[-1][0] == _LEFT_OUT:
+            fields, left_out = fields[:-1], fields[-1][1:]
         names = tuple(self.codec.decode(field.name, shard) for field in shape)
         last_places = {name: place for place, name in enumerate(names)}
         chosen = fields and {choose(alternatives, names) for alternatives in fields}
@@ -50,5 +64,6 @@ class Planner:
             for place, field in enumerate(shape)
             # Two raw names can decode to one text. The last counts, as it would in a dict.
             if (place in chosen if chosen else last_places[names[place]] == place)
+            and not has_ending(names[place], left_out)
         )
         return Plan(members, tuple(member.field for member in members), names)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from wids.fields import Choices, Sample
 from wids.index.grouping import Ints
 from wids.layout import Layout
+from wids.member_file import MemberFile
 from wids.ref import ShardRef
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class RawColumns(NamedTuple):
     """As the whole list of shards counts them."""
     shard_indices: Ints
     shards: Sequence["Shard"]
+    has_files: bool = False
+    """Whether some values may be a `MemberFile`, and not `bytes`."""
 
 
 class Identity(NamedTuple):
@@ -72,6 +75,9 @@ class Rows(Protocol):
 
     def sample(self, index: int, converters: Converters) -> Sample:
         """A short cut past `gather` for one sample. A converter's failure is a `FieldError`."""
+
+    def open(self, index: int, name: str) -> MemberFile | None:
+        """A field, named as in `Choices`, as a file; None if the sample has no such member."""
 
     def count_fitting(self, indices: Ints, most_bytes: int) -> int:
         """How many of the first of these samples have that many bytes at most; at least one."""

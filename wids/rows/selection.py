@@ -11,6 +11,7 @@ from wids.fields import Choices, Sample
 from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.layout import Layout
+from wids.member_file import MemberFile
 from wids.rows.rows import Converters, Identity, RawColumns, Rows
 from wids.sharing import Shared
 
@@ -56,6 +57,9 @@ class Selection:
 
     def sample(self, index: int, converters: Converters) -> Sample:
         return self.source.sample(self.indices.item(index), converters)
+
+    def open(self, index: int, name: str) -> MemberFile | None:
+        return self.source.open(self.indices.item(index), name)
 
     def count_fitting(self, indices: Ints, most_bytes: int) -> int:
         return self.source.count_fitting(self.indices[indices], most_bytes)

@@ -1,5 +1,6 @@
 """The rows of a list of shards."""
 
+import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -19,6 +20,7 @@ from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.index.rules import Rename, Rules
 from wids.layout import Layout
+from wids.member_file import MemberFile
 from wids.process import reuse_large_buffers
 from wids.remote.credentials import Credentials
 from wids.rows.doubts import Doubts
@@ -26,6 +28,7 @@ from wids.rows.gather import advise, gather
 from wids.rows.keys import KeyTable
 from wids.rows.live import note_rows
 from wids.rows.locate import locate
+from wids.rows.members import open_member
 from wids.rows.numbering import Numbering
 from wids.rows.open_shards import OpenShards
 from wids.rows.opening import Opener, Options, Parts
@@ -104,9 +107,12 @@ class ShardRows:
         most_open: int | None,
         doubts: Doubts,
         pins: KeyPins,
+        token: str = "",
     ) -> None:
-        self._arguments = catalog, store, rules, options, fields, most_open, doubts, pins
-        self._pins = pins
+        self.token = token = token or os.urandom(16).hex()
+        """The same in every process that has a copy of these rows."""
+        self._arguments = catalog, store, rules, options, fields, most_open, doubts, pins, token
+        self._pins, self.options = pins, options
         self.catalog, self.store, self.rules, self.fields = catalog, store, rules, fields
         self.numbering = numbering = Numbering(catalog.counts)
         self._starts, self._even_count = numbering.starts, numbering.even_count
@@ -185,11 +191,21 @@ class ShardRows:
 
         return self._open.read([number], read)
 
-    def advise(self, indices: Ints) -> None:
+    def open(self, index: int, name: str) -> MemberFile | None:
+        return open_member(self, index, name)
+
+    def only(self, number: int) -> "ShardRows":
+        """The rows of one shard, which pickle in little room however many shards there are."""
+        catalog, doubts = self.catalog.only(number), Doubts(None)
+        return ShardRows(
+            catalog, self.store, self.rules, self.options, None, None, doubts, KeyPins()
+        )
+
+    def advise(self, indices: Ints, fields: Choices | None = None) -> None:
         if len(indices):
             self._open.read(
                 self.numbering.shards_of(indices).tolist(),
-                lambda shards: advise(locate(shards, indices, self.fields)),
+                lambda shards: advise(locate(shards, indices, fields or self.fields)),
             )
 
     def count_fitting(self, indices: Ints, most_bytes: int) -> int:
@@ -198,13 +214,13 @@ class ShardRows:
         sizes = np.bincount(table.owners, table.ends - table.starts, len(indices))
         return max(1, int(sizes.cumsum().searchsorted(most_bytes, "right")))
 
-    def prefetch(self, indices: Ints) -> None:
+    def prefetch(self, indices: Ints, fields: Choices | None = None) -> None:
         if self.layout.remote:
             numbers = self.numbering.shards_of(indices)
             distinct, firsts, counts = np.unique(numbers, return_index=True, return_counts=True)
             order = firsts.argsort()
             reads = dict(zip(distinct[order].tolist(), counts[order].tolist(), strict=True))
-            self._opener.downloads.prefetch(reads, self.fields)
+            self._opener.downloads.prefetch(reads, fields or self.fields)
 
     def key(self, index: int) -> str:
         return self._shard_at(index).key(index)

@@ -58,6 +58,12 @@ class MappedSource(FileSource):
             self.prove_unchanged()
         return values
 
+    def read_stretch(self, start: int, end: int) -> bytes:
+        self.prove_unchanged()  # touching a map beyond the end of a cut file would be a SIGBUS
+        data = self.view[start:end].tobytes()
+        self.prove_unchanged()
+        return data
+
     @staticmethod
     def gather(sources: Sequence["MappedSource"], table: SpanTable) -> list[bytes]:
         MappedSource.advise(sources, table)

@@ -84,6 +84,11 @@ class PositionalSource(FileSource):
             self._prove_unchanged_on_server()
         return values
 
+    def read_stretch(self, start: int, end: int) -> bytes:
+        (data,) = self._read_pieces([(start, end)])
+        self._prove_unchanged_on_server()
+        return data
+
     @staticmethod
     def gather(sources: Sequence["PositionalSource"], table: SpanTable) -> list[bytes]:
         """Read the members and their headers into one buffer, and treat that as a map."""

@@ -115,6 +115,10 @@ class FileSource:
     def has_changed(self) -> bool:
         return self.file.has_changed()
 
+    def read_stretch(self, start: int, end: int) -> bytes:
+        """Any of the file's bytes, provided that it is still as it was when it was opened."""
+        raise NotImplementedError
+
     def prove(self, spans: Sequence[Span], buffer: Buffer, origin: int = 0) -> bool:
         """Check spans against `buffer`, which holds the shard from byte `origin` on.
 

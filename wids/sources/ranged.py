@@ -1,7 +1,7 @@
 """Remote shards that are read by range request, each reply checked against the published index."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import ClassVar
@@ -10,8 +10,8 @@ from wids.cache.store import Store
 from wids.errors import WidsError
 from wids.index.stored import ShardIndex, member_check
 from wids.ref import ShardRef
-from wids.remote.client import RangeRequest
-from wids.remote.origin import DamagedError, DamagedShardError, NoRangesError
+from wids.remote.batch import Accept, RangeRequest
+from wids.remote.origin import DamagedError, DamagedShardError, NoRangesError, Version
 from wids.sources.source import Span, SpanTable, StaleError, pieces
 
 _GAP_BYTES = 16 << 10
@@ -28,7 +28,7 @@ class RangedSource:
     def __init__(
         self, store: Store, ref: ShardRef, index: ShardIndex, charge: Callable[[int, int], None]
     ) -> None:
-        self.ref = ref
+        self.ref, self.hashes_data = ref, bool(index.about.md5sum)
         self._store, self._about, self._charge = store, index.about, charge
         self._entry = store.cache.shard_entry(ref.url).path
         self._entry_time = self._look_at_entry()
@@ -44,40 +44,79 @@ class RangedSource:
 
     @staticmethod
     def gather(sources: Sequence["RangedSource"], table: SpanTable) -> list[bytes]:
+        if RangedSource._advised:
+            with suppress(KeyError):
+                return list(map(RangedSource._advised.pop, _members(sources, table)))
         return _fetch(dict(table.by_source(sources)), len(table.starts))
 
     @staticmethod
     def advise(sources: Sequence["RangedSource"], table: SpanTable) -> None:
-        owners = [sources[owner] for owner in table.owners.tolist()]
-        members = zip(owners, table.starts.tolist(), strict=True)
-        RangedSource._advised = dict(zip(members, RangedSource.gather(sources, table), strict=True))
+        values = _fetch(dict(table.by_source(sources)), len(table.starts))
+        RangedSource._advised = dict(zip(_members(sources, table), values, strict=True))
+
+    def read_stretches(
+        self,
+        stretches: Sequence[tuple[int, int]],
+        prove: Callable[[int, bytes], None] = lambda start, data: None,
+    ) -> tuple[list[bytes], set[str]]:
+        """Any of the shard's bytes, and the replies' ETags. What `prove` refuses is asked again."""
+        values, tags = [b""] * len(stretches), set()
+
+        def accept(place: int, data: bytes, version: Version) -> None:
+            self._check_reply(*stretches[place], data, version)
+            prove(stretches[place][0], data)
+            values[place] = data
+            tags.add(version.tag)
+
+        wanted = [(*stretch, partial(accept, place)) for place, stretch in enumerate(stretches)]
+        _send(self._charged(wanted), [self] * len(wanted))
+        return values, tags
+
+    def tag_unless_in_replies(self) -> str | None:
+        """The shard's present ETag or the like, at the cost of a request."""
+        remote = self._store.remote
+        if remote.origin(self.ref.url).tags_ranges:
+            return None
+        return remote.ask(self.ref.url, lambda origin: origin.version()).tag
 
     def requests(
         self, rows: list[int], spans: Sequence[Span], values: list[bytes]
     ) -> list[RangeRequest]:
         """The requests whose replies put each span's bytes at its row of `values`."""
 
-        def accept(first: int, last: int, places: list[int], data: bytes, size: int | None) -> None:
-            if size not in (None, self._about.shard_bytes):
-                raise self._mismatch(f"it has {size} bytes, not {self._about.shard_bytes}")
-            if len(data) != last - first:
-                raise self._mismatch(f"a request for {last - first} bytes brought {len(data)}")
+        def accept(first: int, last: int, places: list[int], data: bytes, version: Version) -> None:
+            self._check_reply(first, last, data, version)
+            self.prove([spans[place] for place in places], data, first)
             for place in places:
-                start, end, _, published = spans[place]
-                found = member_check(data, start - first, end - first, bool(self._about.md5sum))
-                if found != published:
-                    raise self._mismatch(
-                        f"the member at byte {start} is not the one that was indexed"
-                    )
-                values[rows[place]] = data[start - first : end - first]
+                values[rows[place]] = data[spans[place][0] - first : spans[place][1] - first]
 
-        origin = self._store.remote.origin(self.ref.url)
-        requests = [
-            RangeRequest(origin, first, last, partial(accept, first, last, places))
+        return self._charged(
+            (first, last, partial(accept, first, last, places))
             for first, last, places in pieces(spans, _GAP_BYTES)
-        ]
+        )
+
+    def prove(self, spans: Sequence[Span], data: bytes, origin: int) -> None:
+        """Check spans against `data`, which holds the shard from byte `origin` on."""
+        for start, end, _, published in spans:
+            if member_check(data, start - origin, end - origin, self.hashes_data) != published:
+                raise self.mismatch(f"the member at byte {start} is not the one that was indexed")
+
+    def mismatch(self, found: str) -> DamagedShardError:
+        return DamagedShardError(
+            f"{self.ref.label} does not match its index: {found}. {self.ref.REPAIR}"
+        )
+
+    def _charged(self, wanted: Iterable[tuple[int, int, Accept]]) -> list[RangeRequest]:
+        origin = self._store.remote.origin(self.ref.url)
+        requests = [RangeRequest(origin, *each) for each in wanted]
         self._charge(len(requests), sum(request.end - request.start for request in requests))
         return requests
+
+    def _check_reply(self, start: int, end: int, data: bytes, version: Version) -> None:
+        if version.size not in (None, self._about.shard_bytes):
+            raise self.mismatch(f"it has {version.size} bytes, not {self._about.shard_bytes}")
+        if len(data) != end - start:
+            raise self.mismatch(f"a request for {end - start} bytes brought {len(data)}")
 
     def _look_at_entry(self) -> int | None:
         try:
@@ -85,10 +124,10 @@ class RangedSource:
         except OSError:
             return None
 
-    def _mismatch(self, found: str) -> DamagedShardError:
-        return DamagedShardError(
-            f"{self.ref.label} does not match its index: {found}. {self.ref.REPAIR}"
-        )
+
+def _members(sources: Sequence[RangedSource], table: SpanTable) -> list[tuple[RangedSource, int]]:
+    owners = [sources[owner] for owner in table.owners.tolist()]
+    return list(zip(owners, table.starts.tolist(), strict=True))
 
 
 def _fetch(groups: dict[RangedSource, tuple[list[int], Sequence[Span]]], count: int) -> list[bytes]:
@@ -97,6 +136,11 @@ def _fetch(groups: dict[RangedSource, tuple[list[int], Sequence[Span]]], count: 
     for source, (rows, spans) in groups.items():
         requests += (made := source.requests(rows, spans, values))
         owners += [source] * len(made)
+    _send(requests, owners)
+    return values
+
+
+def _send(requests: list[RangeRequest], owners: list[RangedSource]) -> None:
     refusals: dict[RangedSource, WidsError] = {}
     errors = owners[0]._store.remote.read_ranges(requests) if requests else []
     for source, error in zip(owners, errors, strict=True):
@@ -106,4 +150,3 @@ def _fetch(groups: dict[RangedSource, tuple[list[int], Sequence[Span]]], count: 
             raise error
     if refusals:
         raise StaleError(refusals)
-    return values

@@ -153,9 +153,10 @@ def _check_published(
     except DownloadError as error:
         findings.add("missing-index", [str(error)])
     else:
-        md5sum = ShardIndex(published).about.md5sum
+        theirs = ShardIndex(published)
+        md5sum, blocks = theirs.about.md5sum, theirs.has_block_checks
         # With a checksum, an index covers the members' data, which `md5=False` leaves unread.
-        if (md5 or not md5sum) and published != index.published(data, md5sum):
+        if (md5 or not md5sum) and published != index.published(data, md5sum, blocks):
             findings.add("wrong-index", [f"{urls.redact(ref.index)} is of another {ref.label}"])
 
 

@@ -20,7 +20,7 @@ from wids.tables.columns import ColumnSpec
 from wids.tar.offsets import OffsetReader
 from wids.tar.scan import open_shard
 
-_MAGIC, _FILE_NAME = b"WIDSSURV", f"v{container.VERSION}-{GROUPING_VERSION}-survey.copy"
+_MAGIC, _FILE_NAME = b"WIDSSURV", f"v2-{GROUPING_VERSION}-survey.copy"
 _FAR_APART_BYTES = 16 << 10
 
 

@@ -1,0 +1,130 @@
+"""Reading parts of one large member from one state of a shard, and proving each.
+
+The first read takes the tar header with the first block. After that, a block is proved by its
+published hash. Where there is none, the shard must be the version that had this header: by the
+file's `stat` or the server's ETag, and lacking an ETag by the header still being there afterwards.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wids.errors import ShardChangedError
+from wids.index.stored import BLOCK_BYTES, block_checks
+from wids.member_file import Opened, Piece
+from wids.sources.proof import FileSource, header_fits, long_name_fits
+from wids.sources.ranged import RangedSource
+from wids.sources.source import Span, StaleError
+from wids.tar.header import BLOCK
+
+_REQUEST_BYTES = 32 * BLOCK_BYTES
+"""A longer read is several requests at once."""
+_HEADER_BYTES = 2 * BLOCK
+"""A long name is in the block before the header."""
+_INDEXED_AT_THE_END = (b".mp4", b".m4v", b".m4a", b".mov", b".npz", b".zip")
+"""Readers of these go to the end next, so that is fetched together with the first block."""
+
+
+class UnprovableError(Exception):
+    """Only the hash of the whole member can prove it."""
+
+
+class MemberBlocks:
+    """Implements `MemberReader`, and raises `StaleError` as its source does.
+
+    `hashes` are the member's published block hashes, if it has any.
+    """
+
+    def __init__(
+        self, source: FileSource | RangedSource, span: Span, hashes: NDArray[np.uint64] | None
+    ) -> None:
+        self._source, self._span, self._hashes = source, span, hashes
+        self._start, self._size = span[0], span[1] - span[0]
+        self._header_start = max(0, self._start - _HEADER_BYTES)
+        self._header = b""
+        self._tag: str | None = None
+        self._handle: object = None
+        is_wanted = isinstance(source, RangedSource) or source.checks_all
+        self.is_hashed = hashes is not None and is_wanted
+        """Whether each block is proved by its hash, so that any copy of the shard can serve."""
+
+    def open(self) -> Opened:
+        source, stretches = self._source, [(0, BLOCK_BYTES)]
+        is_remote = isinstance(source, RangedSource)
+        if is_remote and self._span[2].lower().endswith(_INDEXED_AT_THE_END):
+            stretches.append(self._in_blocks(self._size - BLOCK_BYTES // 2, self._size))
+        if isinstance(source, RangedSource) and not self.is_hashed:
+            self._tag = source.tag_unless_in_replies()
+        pieces = self._read(stretches)
+        # A cached copy that is evicted stays readable only while it is open.
+        self._handle = getattr(source, "handle", None)
+        return Opened(self._size, is_remote, pieces)
+
+    def read(self, start: int, end: int) -> Piece:
+        start, end = self._in_blocks(start, end)
+        step = _REQUEST_BYTES if isinstance(self._source, RangedSource) else end
+        pieces = self._read([(at, min(at + step, end)) for at in range(start, end, step)])
+        if len(pieces) == 1:
+            return pieces[0]
+        return Piece(start, memoryview(b"".join(piece.data for piece in pieces)))
+
+    def close(self) -> None:
+        self._handle = None
+
+    def _in_blocks(self, start: int, end: int) -> tuple[int, int]:
+        return start - start % BLOCK_BYTES, min(end + -end % BLOCK_BYTES, self._size)
+
+    def _read(self, stretches: Sequence[tuple[int, int]]) -> list[Piece]:
+        source, offset = self._source, self._start
+        in_shard = [
+            (offset + start if start else self._header_start, offset + end)
+            for start, end in stretches
+        ]
+        if isinstance(source, RangedSource):
+            read, tags = source.read_stretches(in_shard, self._prove)
+        else:
+            read, tags = [source.read_stretch(*stretch) for stretch in in_shard], set()
+            for (start, _), data in zip(in_shard, read, strict=True):
+                self._prove(start, data)
+        if not self.is_hashed:
+            self._header = self._header or read[0][: offset - self._header_start]
+            self._prove_same_version(tags)
+        return [
+            Piece(start, memoryview(data)[start - end :])
+            for (start, end), data in zip(stretches, read, strict=True)
+        ]
+
+    def _prove(self, origin: int, data: bytes) -> None:
+        """Check `data`, which holds the shard from byte `origin` on, against the index."""
+        source, (start, end, name, _) = self._source, self._span
+        at = start - origin
+        if not self.is_hashed:
+            if at < 0:
+                return
+            if not source.hashes_data:
+                source.prove([self._span], data, origin)
+                return
+            if header_fits(data, at, end - origin, name) or long_name_fits(data, at, name):
+                return
+        if self._hashes is None:
+            raise UnprovableError
+        first, found = max(0, -at) // BLOCK_BYTES, block_checks(data, max(0, at), len(data))
+        if self._hashes[first : first + len(found)].tolist() != found:
+            raise source.mismatch(f"the member at byte {start} is not the one that was indexed")
+
+    def _prove_same_version(self, tags: set[str]) -> None:
+        source, stretch = self._source, (self._header_start, self._start)
+        if isinstance(source, RangedSource):
+            if (asked := source.tag_unless_in_replies()) is not None:
+                tags = {asked}
+            if self._tag is None:
+                self._tag = min(tags)
+            is_same = tags == {self._tag} and (
+                bool(self._tag) or source.read_stretches([stretch])[0] == [self._header]
+            )
+        else:
+            # A writer that maps the file leaves its times as they were for a while.
+            is_same = source.read_stretch(*stretch) == self._header
+        if not is_same:
+            raise StaleError({source: ShardChangedError.of(source.ref.label)})
