@@ -12,7 +12,6 @@ import pytest
 from helpers import write_shards, write_tar
 
 import wids
-from wids.tables.table import shard_table
 
 
 def documents(folder, *shards):
@@ -40,8 +39,6 @@ def test_rows_describe_samples(tmp_path, io):
         for each in ds
     ]
     assert table.schema.types[:4] == [pa.string(), pa.int64(), pa.string(), pa.int64()]
-    assert shard_table(ds.sample_rows, 2, "cls __index__") == table.select([1, 4]).slice(3, 200)
-    assert len(shard_table(ds.sample_rows, 1, "__key__ cls")) == 0
 
 
 @pytest.mark.parametrize("indices", [[8, 0, 4, 4], [7, 1, 8], [5], []])

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wids.codecs.formats import decode_gzip, require_extra
 from wids.codecs.images import JPEG_START, open_image
@@ -17,6 +18,12 @@ Data = bytes | memoryview
 _JPEG_SEGMENT = struct.Struct(">HHxHH")  # marker, length; in a frame header, height and width
 _JPEG_FRAMES = frozenset({0xFFC0, 0xFFC1, 0xFFC2})
 _JPEG_TABLES_AND_NOTES = frozenset({0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)})
+_IS_JPEG_FRAME, _IS_JPEG_SKIPPED = (
+    np.isin(np.arange(0xFF00, 0x10000), list(markers))
+    for markers in (_JPEG_FRAMES, _JPEG_TABLES_AND_NOTES)
+)
+"""By a marker's second byte."""
+_JPEG_SEGMENT_BYTES = np.arange(_JPEG_SEGMENT.size)[:, None]
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PNG_HEADER = struct.Struct(">16xII5xI")  # width, height, the chunk's CRC
 _MAX_NPY_HEADER_BYTES = 1 << 14
@@ -29,8 +36,8 @@ class Measure(NamedTuple):
     names: tuple[str, ...]
     read: Callable[[Data], tuple[Any, ...]]
     """A value for each name, or None where the member has none. Raises if it is damaged."""
-    read_start: Callable[[Data], tuple[Any, ...] | None] | None = None
-    """`read` for just the first bytes of a member. None from it means that they do not tell."""
+    read_starts: Callable[[list[bytes]], NDArray[np.int64]] | None = None
+    """`read` for the first bytes of many members, as (names, members); 0 where they do not tell."""
 
 
 def _image_size(data: Data) -> tuple[int, int]:
@@ -54,6 +61,28 @@ def _common_image_size(data: Data) -> tuple[int, int] | None:
     except struct.error:
         pass
     return None
+
+
+def _common_image_sizes(starts: list[bytes]) -> NDArray[np.int64]:
+    """`_common_image_size` of each. NumPy steps through the segments of all the JPEGs at once."""
+    sizes = np.zeros((2, len(starts)), np.int64)
+    lengths = np.fromiter(map(len, starts), np.int64, len(starts))
+    ends = lengths.cumsum()
+    data = np.frombuffer(b"".join([*starts, bytes(len(JPEG_START))]), np.uint8)
+    firsts = data.take(ends - lengths + _JPEG_SEGMENT_BYTES[: len(JPEG_START)])
+    is_jpeg = (np.frombuffer(JPEG_START, np.uint8) == firsts.T).all(axis=1)
+    for row in np.flatnonzero(~is_jpeg).tolist():
+        sizes[:, row] = _common_image_size(starts[row]) or 0
+    rows = np.flatnonzero(is_jpeg)
+    at = (ends - lengths)[rows] + 2
+    while len(rows):
+        segments = data.take(at + _JPEG_SEGMENT_BYTES, mode="clip").astype(np.int64)
+        is_segment = (segments[0] == 0xFF) & (at + _JPEG_SEGMENT.size <= ends[rows])
+        if (is_frame := is_segment & _IS_JPEG_FRAME[segments[1]]).any():
+            sizes[:, rows[is_frame]] = (segments[[7, 5]] << 8 | segments[[8, 6]])[:, is_frame]
+        goes_on = is_segment & _IS_JPEG_SKIPPED[segments[1]]
+        rows, at = rows[goes_on], (at + 2 + (segments[2] << 8 | segments[3]))[goes_on]
+    return sizes
 
 
 def _array_length(data: Data) -> tuple[int | None]:
@@ -112,7 +141,7 @@ def gzipped(inner: Measure) -> Measure:
     return Measure(inner.names, lambda data: inner.read(decode_gzip(bytes(data))))
 
 
-IMAGE = Measure(("width", "height"), _image_size, _common_image_size)
+IMAGE = Measure(("width", "height"), _image_size, _common_image_sizes)
 ARRAY = Measure(("length",), _array_length)
 AUDIO = Measure(("seconds", "length"), _audio_duration)
 MEDIA = {

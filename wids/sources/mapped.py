@@ -1,23 +1,18 @@
 """Shards that are memory-mapped. They all lie in one arena, so a batch is gathered in one go."""
 
 import mmap
-import os
-import threading
 from collections.abc import Iterable, Sequence
-from functools import partial
 from time import monotonic
 
 import numpy as np
 
 from wids import arena
 from wids.cache.shard_file import ShardFile
-from wids.files import open_regular
 from wids.index.grouping import Ints
 from wids.index.stored import ShardIndex
-from wids.process import per_process
 from wids.ref import ShardRef
 from wids.sources import paging
-from wids.sources.copying import Memory
+from wids.sources.copying import Memory, copy_spans
 from wids.sources.proof import FileSource, copy_and_prove, unfitting_headers
 from wids.sources.source import Span, SpanTable, pieces
 from wids.tar.header import BLOCK
@@ -25,11 +20,8 @@ from wids.tar.header import BLOCK
 _SMALL_MEMBER_BYTES = 64 << 10
 _SWEEP_GAP_BYTES = 16 << 10
 """A disk reads this much that nobody wants sooner than it serves another request."""
-_START_BYTES = 1024
 _LONG_COPY_SECONDS = 0.001
 """A longer copy is followed by a `stat`, which also shows a rewrite that kept the headers."""
-
-_reading_starts = per_process(threading.Lock)
 
 
 class MappedSource(FileSource):
@@ -82,35 +74,21 @@ class MappedSource(FileSource):
 
     def sweep(self, table: SpanTable) -> list[bytes]:
         """`gather` for a pass over this shard alone. Call `prove_unchanged` afterwards."""
-        self._prefetch_runs(table.starts, table.ends)
+        starts = table.starts + self.offset
+        if not self.is_published:  # an index from a scan is proved by the file being unchanged
+            return copy_spans(_all_shards(), starts, table.ends - table.starts)
         alone = table._replace(owners=np.zeros_like(table.owners))
-        return copy_and_prove([self], alone, _all_shards(), table.starts + self.offset)[0]
+        return copy_and_prove([self], alone, _all_shards(), starts)[0]
 
-    def peek(self, table: SpanTable) -> list[memoryview]:
-        """`sweep` that leaves members where they lie, for reading their headers."""
-        self._prefetch_runs(table.starts, np.minimum(table.ends, table.starts + mmap.PAGESIZE))
-        if self.is_published:  # an index from a scan is proved by the file being unchanged
+    def prove_headers(self, table: SpanTable) -> None:
+        """The proof of `sweep`, for members that are not copied."""
+        if self.is_published:
             words, sizes = table.starts + self.offset >> 3, table.ends - table.starts
             doubted = unfitting_headers(arena.SHARDS.words, words, sizes, table.names)
             if doubted is not None:
                 self.prove(table.take(doubted).spans(), self.view)
-        slices = map(slice, table.starts.tolist(), table.ends.tolist())
-        return list(map(self.view.__getitem__, slices))
 
-    def read_starts(self, table: SpanTable) -> list[bytes]:
-        """The first bytes of the members that `peek` gave, or none if the file has lost its name.
-
-        A page fault maps 16 pages, and takes three times as long as a `pread`.
-        """
-        sizes = np.minimum(table.ends - table.starts, _START_BYTES).tolist()
-        try:
-            # Each `pread` drops the GIL, so two threads here would hand it over for every member.
-            with open_regular(self.file.path or "") as file, _reading_starts():
-                return list(map(partial(os.pread, file.fileno()), sizes, table.starts.tolist()))
-        except OSError:
-            return [b""] * len(sizes)
-
-    def _prefetch_runs(self, starts: Ints, ends: Ints) -> None:
+    def prefetch_runs(self, starts: Ints, ends: Ints) -> None:
         if len(starts) and paging.disk.is_cold(len(starts)):
             starts, ends = np.sort(starts - BLOCK).clip(0), np.sort(ends)
             breaks = np.flatnonzero(starts[1:] - ends[:-1] > _SWEEP_GAP_BYTES)

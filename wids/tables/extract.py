@@ -1,9 +1,8 @@
 """Working out columns from one open shard."""
 
 import reprlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from wids.rows.shard import Shard
 from wids.sources.mapped import MappedSource
 from wids.sources.proof import FileSource
 from wids.tables.columns import BYTES, ColumnSpec
+from wids.tables.sweeping import MembersInPlace, copy_members
 from wids.tables.types import MisfitError, as_array
 from wids.tables.values import DamagedMemberError, values_of
 from wids.tar.names import NameCodec
@@ -116,12 +116,8 @@ def _values(located: Located, specs: Sequence[ColumnSpec], codec: NameCodec) -> 
     """For each spec, a value for each sample."""
     columns: list[list[Any]] = [[None] * len(located.indices) for _ in specs]
     for field, (data, places) in _members(located, specs[0], codec).items():
-        starts, source = None, located.shards[0].source
-        if isinstance(source, MappedSource) and not _is_copied(located, specs[0]):
-            rows = np.arange(len(located.table.starts))[located.members.fields[field]]
-            starts = partial(source.read_starts, located.table.take(rows))
         try:
-            found = [data] if specs[0].measure == BYTES else values_of(field, data, specs, starts)
+            found = [data] if specs[0].measure == BYTES else values_of(field, data, specs)
         except DamagedMemberError as damage:
             index = int(located.indices[places[damage.row] if places else damage.row])
             error = FieldError.decoding(field, damage.cause)
@@ -142,15 +138,20 @@ def _is_copied(located: Located, spec: ColumnSpec) -> bool:
     return spec.needs_data and (not isinstance(source, MappedSource) or source.checks_all)
 
 
-def _members(located: Located, spec: ColumnSpec, codec: NameCodec) -> dict[str, Column]:
+def _members(
+    located: Located, spec: ColumnSpec, codec: NameCodec
+) -> Mapping[str, tuple[Any, list[int] | None]]:
     """For each field its members' bytes, or for `@bytes` their sizes."""
     table, source = located.table, located.shards[0].source
     if not _is_copied(located, spec):
         if spec.needs_data and isinstance(source, MappedSource):
-            return by_field(located, source.peek(table))
+            return {
+                field: (MembersInPlace(source, table.take(np.array(rows, int))), at)
+                for field, (rows, at) in by_field(located, list(range(len(table.starts)))).items()
+            }
         return by_field(located, (table.ends - table.starts).tolist())
     if isinstance(source, MappedSource) and len(table.starts) and not located.members.sparse:
-        return by_field(located, source.sweep(table))
+        return by_field(located, copy_members(source, table))
     columns = gather(located, codec).columns
     if spec.measure == BYTES:
         return {field: Column(list(map(len, data)), at) for field, (data, at) in columns.items()}

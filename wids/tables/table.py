@@ -23,6 +23,7 @@ from wids.tables.columns import ColumnSpec, parse_columns, stored_specs
 from wids.tables.extract import Arrays, Beat, extract, no_beat, typed
 from wids.tables.kept import Sweep, kept_columns
 from wids.tables.published import PublishedTable, can_serve
+from wids.tables.turns import taking_turns
 from wids.tables.types import unify
 
 logger = logging.getLogger("wids")
@@ -49,23 +50,6 @@ def table_of(rows: Rows, columns: FieldNames) -> pa.Table:
         elif len(rows) == arrays[spec].null_count > 0:
             warnings.warn(f"No sample has a value for the column {name!r}.", stacklevel=5)
     return pa.table({name: arrays[spec] for name, spec in named.items()})
-
-
-@delay_fork()
-def shard_table(whole: ShardRows, number: int, columns: FieldNames) -> pa.Table:
-    """The table of one shard. Its types are its own: `table_of` may have to widen them."""
-    named = parse_columns(columns)
-    indices = np.arange(*whole.numbering.starts[number : number + 2])
-    specs = stored_specs(named)
-    arrays = _no_rows(specs)
-    if specs and len(indices):
-        arrays = _of_shard(whole, number, shard_versions(whole, [number])[0], specs)
-    return pa.table(
-        {
-            name: _places(whole, name, indices) if spec.is_place else arrays[spec]
-            for name, spec in named.items()
-        }
-    )
 
 
 def _no_rows(specs: Sequence[ColumnSpec]) -> Arrays:
@@ -129,6 +113,7 @@ def _each_shard(
     # More threads than cores only queue for the interpreter, unless they wait on a network.
     is_remote = whole.store.local_path(whole.catalog[numbers[0]].url) is None
     threads = _THREADS if is_remote else min(_THREADS, os.cpu_count() or 1)
+    work = work if is_remote else taking_turns()(work)
     parts = []
     with ProgressBar("Reading columns", len(numbers), "shard") as bar:
         for part in in_threads(work, numbers, threads):

@@ -1,15 +1,18 @@
 """From the bytes of one field in many samples to the values of the columns that ask for it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from wids.codecs import formats, table
+from wids.codecs.measures import Measure
 from wids.reading.decode import drain
 from wids.tables.columns import DOCUMENTS, ColumnSpec, inner_ending
+from wids.tables.sweeping import MembersInPlace
 
 
 class DamagedMemberError(Exception):
@@ -19,23 +22,15 @@ class DamagedMemberError(Exception):
         self.row, self.cause = row, cause
 
 
-def values_of(
-    field: str,
-    data: list[Any],
-    specs: Sequence[ColumnSpec],
-    starts: Callable[[], list[bytes]] | None = None,
-) -> list[list[Any]]:
+def values_of(field: str, data: Any, specs: Sequence[ColumnSpec]) -> list[list[Any]]:
     """For each spec, a value from each member. Either all the specs are measures, or none is.
 
-    `starts` gives each member's first bytes, where those are cheaper than a look at `data`.
+    `data` is a list of bytes, or for measures also `MembersInPlace`.
     """
     codec, ending = table.codec_for(field), inner_ending(field)
     if codec.measure:
-        _, read, read_start = codec.measure
-        told = map(read_start, starts()) if read_start and starts else [None] * len(data)
-        measured = _all(map(lambda known, member: known or read(member), told, data), len(data))
-        places = [codec.measure.names.index(spec.measure) for spec in specs]
-        return [[each[place] for each in measured] for place in places]
+        measured = _measured(codec.measure, data)
+        return [measured[codec.measure.names.index(spec.measure)] for spec in specs]
     if table.split_gzip(field)[1]:
         data = _all(map(formats.decode_gzip, data), len(data))
     if ending == "json" and all(spec.path for spec in specs):
@@ -52,6 +47,23 @@ def values_of(
         pending = codec.decode_many(data) if codec.decode_many else map(codec.decode, data)
         data = _all(pending, len(data))
     return [_follow(data, spec.path) for spec in specs]
+
+
+def _measured(measure: Measure, members: list[bytes] | MembersInPlace) -> list[list[Any]]:
+    """A list for each of the measure's names."""
+    columns: list[list[Any]] = [[None] * len(members) for _ in measure.names]
+    rest: Iterable[int] = range(len(members))
+    if measure.read_starts and isinstance(members, MembersInPlace):
+        told = measure.read_starts(members.read_starts())
+        columns, rest = told.tolist(), np.flatnonzero(~told.all(axis=0)).tolist()
+    for row in rest:
+        try:
+            values = measure.read(members[row])
+        except Exception as error:
+            raise DamagedMemberError(row, error) from error
+        for column, value in zip(columns, values, strict=True):
+            column[row] = value
+    return columns
 
 
 def _all(pending: Iterator[Any], count: int) -> list[Any]:
