@@ -1,6 +1,8 @@
 """Columns are worked out once, shared, and never stale."""
 
 import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from servers import FaultyServer
 
 import wids
 from wids.tables import table as tables
+from wids.tables.turns import out_of_turn, taking_turns
 
 
 @pytest.fixture
@@ -143,3 +146,33 @@ def test_pyarrow_is_imported_only_when_needed_and_torch_never(data):
         assert "torch" not in sys.modules
     """
     run_python(code)
+
+
+def test_a_later_call_resolves_no_entry_and_still_sees_changes(data, monkeypatch):
+    wids.create_descriptor(data, data / "d.json", md5=False)
+    before = scores(wids.ShardListDataset(data / "d.json"))
+    ds = wids.ShardListDataset(data / "d.json")
+    with monkeypatch.context() as patch:
+        patch.setattr(tables, "shard_versions", pytest.fail)
+        assert scores(ds) == before
+    raise_a_score(data / "0.tar")
+    assert scores(ds)[1] == 9.5
+
+
+def test_equal_names_in_two_folders_have_their_own_columns(data, tmp_path, monkeypatch):
+    other = shutil.copytree(data, tmp_path / "other")
+    raise_a_score(other / "0.tar")
+    for folder, score in (data, 0.5), (other, 9.5):
+        monkeypatch.chdir(folder)
+        assert scores(wids.ShardListDataset([("0.tar", 4)]))[1] == score
+    elsewhere = wids.ShardListDataset([("0.tar", 4)], localname=lambda _: data / "0.tar")
+    assert scores(elsewhere)[1] == 0.5
+
+
+def test_a_thread_that_is_stuck_in_its_turn_holds_up_no_other():
+    def take_a_turn():
+        with taking_turns(), out_of_turn():
+            return "done"
+
+    with ThreadPoolExecutor(1) as pool, taking_turns():
+        assert pool.submit(take_a_turn).result(timeout=30) == "done"

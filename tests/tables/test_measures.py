@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import random
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from helpers import require, write_tar
 from PIL import Image
 
 import wids
+from wids.codecs import measures
 from wids.codecs.audio import FORMATS, encode_audio
 
 
@@ -119,3 +121,22 @@ def test_a_damaged_header_is_named(tmp_path, column, damaged):
     field, measure = column.split("@")
     with pytest.raises(wids.SampleError, match=rf"a\.tar, key 'k0'.*'\.{field}' cannot be decoded"):
         measured(tmp_path, field, [damaged], measure)
+
+
+def test_many_starts_tell_what_each_does_alone():
+    """Cut anywhere, or with a byte changed, a start must not borrow from its neighbour."""
+    rng, starts = random.Random(0), [b""]
+    for whole in picture("JPEG"), picture("JPEG", progressive=True, comment="a"), picture("PNG"):
+        starts += [whole[:end] for end in range(200)]
+        for at in rng.choices(range(180), k=500):
+            starts.append(
+                whole[:at] + rng.choice([b"\0", b"\xff", b"\xc0", b"7"]) + whole[at + 1 :]
+            )
+    rng.shuffle(starts)
+    told = [
+        size if all(size) else None for size in map(tuple, measures.IMAGE.read_starts(starts).T)
+    ]
+    alone = [
+        size if size and all(size) else None for size in map(measures._common_image_size, starts)
+    ]
+    assert told == alone and {(37, 21), None} < set(told)

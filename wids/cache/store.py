@@ -58,6 +58,10 @@ class Store:
 
         return Remote(self.credentials, self.counts, self._notes)
 
+    @property
+    def has_localname(self) -> bool:
+        return self._localname is not None
+
     def local_path(self, url: str) -> str | None:
         """The user's own file for `url`, if there is one."""
         if self._localname is not None and (name := self._localname(url)):

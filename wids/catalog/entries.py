@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from wids import limits
 from wids.catalog.place import Place
@@ -55,6 +56,10 @@ class ShardEntries:
     def __iter__(self) -> Iterator[ShardEntry]:
         for number in range(len(self._ends) - 1):
             yield from map(self._resolved, self._chunk(number))
+
+    def digest(self) -> str:
+        """Differs whenever the entries do."""
+        return xxh3_128_hexdigest(self._packed)
 
     def _chunk(self, number: int) -> list[ShardEntry]:
         chunk: list[ShardEntry] = pickle.loads(

@@ -1,6 +1,8 @@
 """Names for the present state of shards. What the cache keeps under one is never stale."""
 
+import os
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from xxhash import xxh3_128_hexdigest
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 _QUESTIONS_AT_ONCE = 32
 _NO_TAG = digest("")
+_STAMP_FIELDS = attrgetter("st_size", "st_ino", "st_mtime_ns", "st_ctime_ns")
 
 
 def shard_versions(
@@ -61,6 +64,29 @@ def shard_versions(
     rules = repr((rows.rules.recorded(), rows.rules.codec))
     pairs = zip(states, refs, strict=True)
     return [f"{state!r} {ref.nsamples} {ref.grouping} {rules}" for state, ref in pairs]
+
+
+def version_of_paths(rows: "ShardRows") -> str | None:
+    """Text that changes whenever any shard does, for little more than a `stat` of each.
+
+    None unless all are named by plain paths. `shard_versions` serves for any, more slowly.
+    """
+    if rows.rules.rename or rows.store.has_localname:
+        return None
+    outgrown = list(filter(rows.is_outgrown, range(len(rows.catalog))))
+    states = [repr((rows.catalog.counts.tolist(), outgrown, rows.rules))]
+    for part in rows.catalog.parts:
+        place, names = part.entries.place, part.entries.names
+        folder = rows.store.local_path(place.base or ".")
+        if folder is None or place.is_remote or ":" in names or "~" in names:
+            return None
+        paths = [name if name[:1] == "/" else f"{folder}/{name}" for name in names.split("\0")]
+        try:
+            stamps = list(map(_STAMP_FIELDS, map(os.stat, paths)))
+        except (OSError, ValueError):
+            return None
+        states.append(repr((folder, part.entries.digest(), part.grouping, stamps)))
+    return joint_version(states)
 
 
 def joint_version(versions: Iterable[str]) -> str:

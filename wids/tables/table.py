@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from wids.process import in_threads
 from wids.progress import ProgressBar
 from wids.rows.rows import Rows
 from wids.rows.shards import ShardRows
-from wids.rows.versions import joint_version, shard_versions
+from wids.rows.versions import joint_version, shard_versions, version_of_paths
 from wids.tables.columns import ColumnSpec, parse_columns, stored_specs
 from wids.tables.extract import Arrays, Beat, extract, no_beat, typed
 from wids.tables.kept import Sweep, kept_columns
@@ -58,12 +58,15 @@ def _no_rows(specs: Sequence[ColumnSpec]) -> Arrays:
 
 def _of_all(whole: ShardRows, specs: Sequence[ColumnSpec]) -> Arrays:
     """Also kept in one piece, so that later calls map one file, and not one for each shard."""
-    versions = shard_versions(whole)
+    versions = cache(partial(shard_versions, whole))
 
     def make(due: Sequence[ColumnSpec], beat: Beat) -> Arrays:
         def work(number: int) -> Arrays:
-            return sweep.columns(versions[number], due, partial(_obtain, whole, number, beat=beat))
+            return sweep.columns(
+                each_version[number], due, partial(_obtain, whole, number, beat=beat)
+            )
 
+        each_version = versions()
         with Sweep(whole.store.cache) as sweep:
             numbers = np.flatnonzero(whole.catalog.counts).tolist()
             arrays = _each_shard(whole, numbers, due, work, beat)
@@ -75,7 +78,8 @@ def _of_all(whole: ShardRows, specs: Sequence[ColumnSpec]) -> Arrays:
     if not len(whole):
         return _no_rows(specs)
     what = "work out the dataset's table"
-    return kept_columns(whole.store.cache, joint_version(versions), specs, make, what)
+    version = version_of_paths(whole) or joint_version(versions())
+    return kept_columns(whole.store.cache, version, specs, make, what)
 
 
 def _of_some(whole: ShardRows, specs: Sequence[ColumnSpec], indices: Ints) -> Arrays:
