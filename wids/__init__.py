@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from wids.errors import WidsError as WidsError
     from wids.jobs.derive import derive as derive
     from wids.jobs.export import export as export
+    from wids.sampling.bucket_batches import BucketBatchSampler as BucketBatchSampler
     from wids.sampling.samplers import ChunkedSampler as ChunkedSampler
     from wids.sampling.samplers import DistributedChunkedSampler as DistributedChunkedSampler
     from wids.sampling.samplers import ShardedSampler as ShardedSampler
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that `import wids` does not import torch.
 _HOMES = {
     "AspectBuckets": "aspect_buckets",
+    "BucketBatchSampler": "sampling.bucket_batches",
     "ChunkedSampler": "sampling.samplers",
     "DescriptorError": "errors",
     "DistributedChunkedSampler": "sampling.samplers",

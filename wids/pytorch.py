@@ -7,14 +7,20 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-__all__ = ["Dataset", "DistributedSampler", "Sampler", "require_torch"]
+__all__ = ["ConcatDataset", "Dataset", "DistributedSampler", "Sampler", "Subset", "require_torch"]
 
 if TYPE_CHECKING or find_spec("torch"):
-    from torch.utils.data import Dataset, DistributedSampler, Sampler
+    from torch.utils.data import ConcatDataset, Dataset, DistributedSampler, Sampler, Subset
 else:
     _Item = TypeVar("_Item")
 
     class Dataset(Generic[_Item]):
+        pass
+
+    class ConcatDataset(Dataset[_Item]):
+        pass
+
+    class Subset(Dataset[_Item]):
         pass
 
     class Sampler(Generic[_Item]):

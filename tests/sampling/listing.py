@@ -43,6 +43,15 @@ def sharded(dataset, ranks=1, per_node=1, **options):
     ]
 
 
+def planned(dataset, ranks=1, per_node=1, **options):
+    return [
+        wids.BucketBatchSampler(
+            dataset, num_replicas=ranks, rank=rank, ranks_per_node=per_node, **options
+        )
+        for rank in range(ranks)
+    ]
+
+
 def chunked(dataset, ranks=1, **options):
     return [
         wids.DistributedChunkedSampler(dataset, num_replicas=ranks, rank=rank, **options)

@@ -37,13 +37,39 @@ def test_accelerate_may_divide_an_undivided_sampler():
     assert sorted(joined(map(read, loaders))) == list(range(24))
 
 
-def test_a_prepared_loader_cannot_replay_epoch_0_after_resume():
+def epochs(count):
+    sampler = wids.ShardedSampler(DATASET)
+    return [list(sampler) for _ in range(count)]
+
+
+def test_a_prepared_loader_goes_on_from_a_resumed_state():
     sampler = wids.ShardedSampler(DATASET)
     sampler.set_epoch(2)
-    rest = list(sampler)[6:]
     sampler.resume(sampler.state_after(6))
     loader = prepare(sampler, ranks=1)
-    with pytest.raises(ValueError, match="would replay an epoch"):
-        read(loader)
-    loader.set_epoch(sampler.epoch)
-    assert read(loader) == rest
+    assert [read(loader), read(loader)] == [epochs(3)[2][6:], epochs(4)[3]]
+
+
+@pytest.mark.parametrize("wrapper", ["Accelerate", "Fabric"])
+def test_a_wrapped_loader_counts_on_from_the_epoch_that_the_user_set(wrapper):
+    sampler = wids.ShardedSampler(DATASET)
+    if wrapper == "Fabric":
+        fabric = pytest.importorskip("lightning").Fabric(accelerator="cpu")
+        loader = fabric.setup_dataloaders(torch.utils.data.DataLoader(DATASET, 3, sampler=sampler))
+    else:
+        loader = prepare(sampler, ranks=1)
+    passes = [read(loader), read(loader)]
+    for epoch in (5, 3):
+        sampler.set_epoch(epoch)
+        passes.append(read(loader))
+    assert [*passes, read(loader)] == [epochs(6)[epoch] for epoch in (0, 1, 5, 3, 4)]
+
+
+def test_skipping_batches_as_the_hugging_face_trainer_does_keeps_the_epoch():
+    seen = []
+    for rank in range(2):
+        loader = prepare(wids.ShardedSampler(DATASET, num_replicas=1), rank)
+        loader = accelerate.skip_first_batches(loader, 1)
+        loader.set_epoch(1)
+        seen += read(loader)
+    assert sorted(seen) == sorted(epochs(2)[1][6:])

@@ -1,55 +1,102 @@
-"""What the three samplers share: epochs, passes, and saving and restoring a position."""
+"""What all samplers share: epochs, passes, and saving and restoring a position."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sized
+from dataclasses import dataclass, field
 from itertools import chain
 from operator import length_hint
-from typing import Any, cast, get_args
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast, get_args
 
-from wids.layout import Layout
-from wids.pytorch import Sampler
+from wids.pytorch import DistributedSampler, Sampler
 from wids.sampling import frameworks
 from wids.sampling.checks import MAX_EPOCH, integer
 from wids.sampling.orders import Order
-from wids.sampling.reading import Prefetch, read
+from wids.sampling.reading import read
+from wids.sampling.setting import Setting
 from wids.sampling.share import Progress, Share, Tail
+from wids.sampling.shuffle import Ints
 from wids.sampling.state import Identity, dump_state, parse_state
-from wids.sampling.world import World
+from wids.sampling.world import World, find_world
+from wids.sampling.wrappers import Reader
+
+Item = TypeVar("Item")
+AnOrder = TypeVar("AnOrder", bound=Order)
 
 
-class EpochSampler(Sampler[int], ABC):
-    """A sampler whose epochs are orders of `epoch_size` samples, which `settings` describes."""
+class Shuffling(Protocol):
+    @property
+    def seed(self) -> int: ...
+    @property
+    def shuffle(self) -> bool: ...
+    @property
+    def shufflefirst(self) -> bool: ...
 
-    def __init__(self, dataset: Sized, epoch_size: int, settings: str, tail: Tail) -> None:
+
+@dataclass
+class Cursor:
+    """How far a pass has come."""
+
+    share: Share
+    read_ahead: frameworks.ReadAhead
+    resumed_from: Progress | None
+    """What `resume` had chosen, if this pass took it up with no call of `set_epoch`."""
+    block: Iterator[int] = field(default_factory=lambda: iter(()))
+    computed: int = 0
+
+    @property
+    def yielded(self) -> int:
+        return self.computed - length_hint(self.block)
+
+
+class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
+    """A sampler whose epochs are orders of samples or of batches, which `settings` describes."""
+
+    seed = Setting[int]()
+    shuffle = Setting[bool]()
+    shufflefirst = Setting[bool]()
+    tail = Setting[Tail]()
+    _UNIT: ClassVar[str]
+
+    def __init__(
+        self, dataset: Sized, reader: Reader | None, shuffling: Shuffling, settings: str, tail: Tail
+    ) -> None:
         if tail not in get_args(Tail):
             raise ValueError(f"tail must be one of {get_args(Tail)}, not {tail!r}.")
-        layout: Layout | None = getattr(dataset, "layout", None)
         self.dataset: Any = dataset
-        self._remote = layout is not None and layout.remote
-        self._identity = Identity(len(dataset), layout.fingerprint if layout else None, settings)
-        self._epoch_size = epoch_size
-        self._tail = tail
+        self.seed, self.tail = shuffling.seed, tail
+        self.shuffle, self.shufflefirst = shuffling.shuffle, shuffling.shufflefirst
+        self._remote = reader if reader and reader.remotes else None
+        fingerprint = reader.layout.fingerprint if reader else None
+        self._identity = Identity(len(dataset), fingerprint, settings)
         self._next = Progress(0)
-        self._last: Share | None = None
+        self._last: Cursor | None = None
         # What has chosen `_next` since the last pass began.
         self._epoch_was_set = False
         self._resumed = False
+        self._moved_on = False
+        # What `set_epoch` chose before `resume`. A StatefulDataLoader restores in that order.
+        self._overruled_epoch: int | None = None
+        # Fabric's or Accelerate's count of passes: now, and with the epoch at the last pass.
+        self._wrapper_count: int | None = None
+        self._last_counted = (0, 0)
 
     @property
     def epoch(self) -> int:
         """The epoch of the next pass."""
-        return self._next.epoch
+        return self._upcoming().epoch
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
         self.set_epoch(epoch)
 
     def __len__(self) -> int:
-        """Return how many indices the next pass yields on this rank."""
-        return len(self._share(self._next))
+        """Return how many indices, or batches, the next pass yields on this rank."""
+        return len(self._share(self._upcoming()))
 
-    def __iter__(self) -> Iterator[int]:
-        if self._last is not None and self._last.epoch != self.epoch:
+    def __iter__(self) -> Iterator[Item]:
+        self._settle()
+        if self._last is not None and self._last.share.epoch != self.epoch:
             self._last = None
         # Loaders make iterators that they never use, so a pass begins only at its first index.
         return Pass(self)
@@ -60,28 +107,28 @@ class EpochSampler(Sampler[int], ABC):
         Without this call, a pass that runs to its end moves on to the next epoch.
         """
         epoch = integer("epoch", epoch, 0, MAX_EPOCH)
-        if self._resumed:
-            _refuse_replay(epoch, self._next)
-        if epoch != self.epoch:
-            self._next = Progress(epoch)
-        self._epoch_was_set = True
+        if frameworks.wrapper_is_counting():
+            self._wrapper_count = epoch
+        else:
+            self._choose(epoch)
 
     def state_after(self, consumed: int) -> dict[str, Any]:
-        """Return the state once each rank has consumed this many samples of the last pass started.
+        """Return the state once each rank has consumed this many items of the last pass started.
 
-        A loader reads ahead, so only the training loop knows the number. The state is a small
-        JSON-able dict, and the same on every rank.
+        The items are samples, or for a batch sampler, batches. A loader reads ahead, so only the
+        training loop knows the number. The state is a small JSON-able dict, the same on every rank.
         """
-        share = self._last
         # Between `set_epoch` and the first batch, 0 can only mean the start of the new epoch.
-        if share is None or (consumed == 0 and self._epoch_was_set and self.epoch != share.epoch):
+        if self._last is None or (consumed == 0 and self._epoch_has_changed()):
             share = self._share(self._next)
+        else:
+            share = self._last.share
         consumed = integer(
-            "consumed, which counts one rank's samples in this pass,",
+            f"consumed, which counts one rank's {self._UNIT} in this pass,",
             consumed,
             high=share.most_steps - share.start,
         )
-        return dump_state(self._identity, share.progress_at(share.start + consumed))
+        return self._dump(share.progress_at(share.start + consumed))
 
     def resume(self, state: Mapping[str, Any]) -> None:
         """Make the next pass yield what `state` left unread, on any number of ranks.
@@ -89,96 +136,225 @@ class EpochSampler(Sampler[int], ABC):
         Give every rank the same state. Raises `SamplerStateError` if it is damaged, or belongs to
         another dataset or order.
         """
-        self._next = parse_state(state, self._identity, self._epoch_size)
-        self._last = None
-        self._epoch_was_set = False
+        progress = self._parse(state)
+        self._overruled_epoch = self.epoch if self._epoch_was_set else None
+        self._next, self._last = progress, None
+        self._epoch_was_set = self._moved_on = False
         self._resumed = True
 
     @abstractmethod
     def _world(self) -> World: ...
 
     @abstractmethod
-    def _order(self, share: Share) -> Order: ...
+    def _size(self, progress: Progress) -> int:
+        """Return how many positions the epoch has, over all ranks."""
+
+    @abstractmethod
+    def _sizes(self, epoch: int) -> range:
+        """Return the sizes that a saved state may give the epoch."""
+
+    @abstractmethod
+    def _order(self, share: Share) -> AnOrder: ...
+
+    @abstractmethod
+    def _items(self, order: AnOrder, numbers: Iterator[int]) -> Iterator[Item]:
+        """Turn the order's values into what the sampler yields, one at a time."""
+
+    @abstractmethod
+    def _indices(self, order: AnOrder, numbers: Ints) -> Ints:
+        """Turn the order's values into the dataset's indices."""
+
+    def _check_pass(self, epoch: int) -> None:
+        """Refuse a pass that the calling framework would miscount."""
 
     def _share(self, progress: Progress) -> Share:
-        return Share(self._epoch_size, progress, self._world(), self._tail)
+        return Share(self._size(progress), progress, self._world(), self.tail)
 
-    def _begin(self, loaded: Progress | None = None) -> Share:
+    def _dump(self, progress: Progress) -> dict[str, Any]:
+        return dump_state(self._identity, progress, planned=self._UNIT == "batches")
+
+    def _parse(self, state: Mapping[str, Any]) -> Progress:
+        return parse_state(state, self._identity, self._sizes)
+
+    def _upcoming(self) -> Progress:
+        last = self._last
+        # Workers can reach the end of a short pass while the loop only looks at its first batch.
+        if last and last.resumed_from and last.read_ahead.batches:
+            return last.resumed_from
+        return self._next
+
+    def _settle(self) -> None:
+        """Decide for good whether the last pass used up the position that `resume` chose."""
+        if self._last and self._last.resumed_from:
+            if self._upcoming() is self._last.resumed_from:
+                self._next, self._resumed, self._moved_on = self._last.resumed_from, True, False
+            self._last.resumed_from = None
+
+    def _choose(self, epoch: int) -> None:
+        self._settle()
+        if self._resumed:
+            _refuse_replay(epoch, self._next)
+        if epoch != self.epoch:
+            self._next = Progress(epoch)
+        self._epoch_was_set, self._moved_on = True, False
+
+    def _epoch_has_changed(self) -> bool:
+        last = self._last
+        return last is not None and self._epoch_was_set and self.epoch != last.share.epoch
+
+    def _handed_out(self) -> int:
+        """Return how many batches of the last pass have reached the training loop."""
+        if self._last is None or self._epoch_has_changed():
+            return 0
+        return max(self._last.yielded - self._last.read_ahead.batches, 0)
+
+    def _begin(self, loaded: Progress | None = None) -> Cursor:
         """Start a pass, from where a StatefulDataLoader had come if `loaded` is given."""
+        self._settle()
         if (epoch := frameworks.lightning_epoch()) is not None:
-            self.set_epoch(epoch)
-        if loaded and self._epoch_was_set:
-            _refuse_replay(self.epoch, loaded)
-            if self.epoch > loaded.epoch:
-                loaded = None
+            self._choose(epoch)
+        count = self._follow_wrapper(restoring=loaded is not None)
+        chosen = self.epoch if self._epoch_was_set else self._overruled_epoch
+        if loaded and chosen is not None:
+            _refuse_replay(chosen, loaded)
+            if chosen > loaded.epoch:
+                loaded, self._next = None, Progress(chosen)
         start = loaded or self._next
         share = self._share(start)
         frameworks.check_accelerate(share.world)
         frameworks.check_lightning(start, share.world, from_loader=loaded is not None)
+        frameworks.check_stateful_loader(epoch_is_known=self._epoch_was_set or self._resumed)
+        self._check_pass(share.epoch)
         if loaded:
             # The loader may drop a finished pass unread, so move on now. The position stays out
             # of `_next`: frameworks expect a restored loader to keep the length of a whole epoch.
             self._next = Progress(loaded.epoch if len(share) else loaded.epoch + 1)
-        self._last = share
-        self._epoch_was_set = self._resumed = False
-        return share
+        elif self.shuffle and not (self._epoch_was_set or self._resumed):
+            self._warn_of_unset_epoch(share)
+        if count is not None:
+            self._last_counted = count, share.epoch
+        trial = start if self._resumed and not (self._epoch_was_set or loaded) else None
+        self._last = Cursor(share, frameworks.ReadAhead(frameworks.calling_loader()), trial)
+        self._epoch_was_set = self._resumed = self._moved_on = False
+        self._overruled_epoch = None
+        return self._last
 
-    def _read(self, share: Share) -> Iterator[list[int]]:
-        if len(share):
-            prefetch: Prefetch | None = self.dataset.prefetch if self._remote else None
-            for block in read(self._order(share), share, prefetch):
-                yield block.tolist()
-        if self._last is share and not self._epoch_was_set:
-            self._next = Progress(share.epoch + 1)
+    def _follow_wrapper(self, *, restoring: bool) -> int | None:
+        """Advance as a wrapped loader's count does, from whichever epoch the user last chose."""
+        count = frameworks.accelerate_count()
+        count, self._wrapper_count = self._wrapper_count if count is None else count, None
+        last_count, last_epoch = self._last_counted
+        chosen = self._epoch_was_set or self._resumed or restoring
+        if count is not None and count != last_count and not chosen:
+            self._choose(max(last_epoch + count - last_count, 0))
+        return count
+
+    def _warn_of_unset_epoch(self, share: Share) -> None:
+        if self._moved_on and share.world.ranks > 1:
+            problem = (
+                "This sampler moved on to the next epoch by itself. If one rank makes a pass that "
+                "the others do not, they will disagree on the epoch, and lose and repeat samples."
+            )
+        elif self._last and self._last.share.epoch == share.epoch:
+            if self._last.yielded <= max(len(self._last.share) // 2, 1):
+                return
+            problem = "The last pass stopped short of its end, so this one repeats its order."
+        else:
+            return
+        warnings.warn(f"{problem} Call sampler.set_epoch(epoch) before each epoch.", stacklevel=1)
+
+    def _read(self, cursor: Cursor) -> Iterator[Iterator[Item]]:
+        share = cursor.share
+        if not len(share):
+            self._finish(cursor)
+            return
+        order = self._order(share)
+        for block in self._blocks(order, share):
+            numbers = block.tolist()
+            # A loop may call `next` just `len` times, so the pass ends as its last item is taken.
+            is_last = cursor.computed + len(numbers) == len(share)
+            for part in (numbers[:-1], numbers[-1:]) if is_last else (numbers,):
+                cursor.computed += len(part)
+                cursor.block = iter(part)
+                if cursor.computed == len(share):
+                    self._finish(cursor)
+                yield self._items(order, cursor.block)
+
+    def _blocks(self, order: AnOrder, share: Share) -> Iterator[Ints]:
+        if (remote := self._remote) is None:
+            return read(order, share, None, lambda: True)
+        # A DataLoader's workers read in other processes, where this one cannot count.
+        before = None if frameworks.calling_loader() else remote.reads()
+        return read(
+            order,
+            share,
+            lambda numbers: remote.prefetch(self._indices(order, numbers)),
+            lambda: before is None or remote.reads() != before,
+        )
+
+    def _finish(self, cursor: Cursor) -> None:
+        if self._last is cursor and not self._epoch_was_set:
+            self._next, self._moved_on = Progress(cursor.share.epoch + 1), True
 
 
-class Pass(chain[int]):
+class RankedSampler(EpochSampler[Item, AnOrder], DistributedSampler[Item]):
+    """Subclassing torch's sampler keeps Lightning from dividing the data a second time.
+
+    Ranks are looked up when needed, since a sampler may be built before the process group.
+    """
+
+    def _place(self, num_replicas: int | None, rank: int | None, per_node: int | None) -> None:
+        self._placement = (num_replicas, rank, per_node)
+        if num_replicas is not None and rank is not None:
+            self._world()
+
+    def _world(self) -> World:
+        return find_world(*self._placement)
+
+    @property
+    def num_replicas(self) -> int:  # type: ignore[override]
+        return self._world().ranks
+
+    @property
+    def rank(self) -> int:  # type: ignore[override]
+        return self._world().rank
+
+
+class Pass(chain[Item]):
     """One pass over a sampler, with the two methods that StatefulDataLoader looks for.
 
     As a `chain` of lists, it runs no Python code for each index.
     """
 
-    def __new__(cls, sampler: EpochSampler) -> "Pass":
-        def blocks() -> Iterator[Iterator[int]]:
-            yield from self._blocks()
+    def __new__(cls, sampler: EpochSampler[Item, Any]) -> "Pass[Item]":
+        def blocks() -> Iterator[Iterator[Item]]:
+            self._cursor = self._cursor or sampler._begin()
+            yield from sampler._read(self._cursor)
 
-        self = cast(Pass, cls.from_iterable(blocks()))
+        self = cast(Pass[Item], cls.from_iterable(blocks()))
         return self
 
-    def __init__(self, sampler: EpochSampler) -> None:
+    def __init__(self, sampler: EpochSampler[Item, Any]) -> None:
         self._sampler = sampler
-        self._share: Share | None = None
-        self._block: Iterator[int] = iter(())
-        self._computed = 0
+        self._cursor: Cursor | None = None
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the sampler's state after the indices that this pass has yielded."""
-        progress = self._sampler._next
-        if self._share is not None:
-            yielded = self._computed - length_hint(self._block)
-            progress = self._share.progress_at(self._share.start + yielded)
-        return dump_state(self._sampler._identity, progress)
+        """Return the sampler's state after the items that this pass has yielded."""
+        if self._cursor is None:
+            return self._sampler._dump(self._sampler._next)
+        share = self._cursor.share
+        return self._sampler._dump(share.progress_at(share.start + self._cursor.yielded))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from `state`, unless `set_epoch` has just chosen a later epoch."""
-        if self._share is not None:
+        if self._cursor is not None:
             raise RuntimeError("This pass has begun. Load the state into a new iter(sampler).")
-        sampler = self._sampler
-        self._share = sampler._begin(parse_state(state, sampler._identity, sampler._epoch_size))
-
-    def _blocks(self) -> Iterator[Iterator[int]]:
-        if self._share is None:
-            self._share = self._sampler._begin()
-        for block in self._sampler._read(self._share):
-            self._computed += len(block)
-            self._block = iter(block)
-            yield self._block
+        self._cursor = self._sampler._begin(self._sampler._parse(state))
 
 
 def _refuse_replay(epoch: int, restored: Progress) -> None:
     if epoch < restored.epoch:
         raise ValueError(
             f"set_epoch({epoch}) would replay an epoch: the restored state is in epoch "
-            f"{restored.epoch}. Start the loop there. A loader wrapped by Accelerate or Fabric "
-            "counts epochs from 0 by itself: leave it unwrapped, or set its own epoch."
+            f"{restored.epoch}. Start the loop there."
         )

@@ -18,3 +18,7 @@ def integer(name: str, value: SupportsIndex, low: int = 0, high: int = MAX_SAMPL
     if not low <= number <= high:
         raise ValueError(f"{name} must be from {low:,} to {high:,}, not {number:,}.")
     return number
+
+
+def checked_seed(seed: int) -> int:
+    return integer("seed", seed, -(2**63), 2**64 - 1)

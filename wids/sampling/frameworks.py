@@ -1,21 +1,105 @@
-"""Lightning and Accelerate can lose or repeat samples without telling the sampler.
+"""Lightning, Fabric, Accelerate and loaders can lose or repeat samples without telling the sampler.
 
-Neither has a hook for it, so a pass looks once, as it begins, at who is calling.
+None has a hook for it, so a pass looks, as it begins, at who is calling. That reads names which are
+not public. Where one is missing, the look finds nothing, and training goes on without it.
 """
 
 import inspect
-from collections.abc import Iterator
-from typing import Any
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 from wids.sampling.share import Progress
 from wids.sampling.world import World
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_ACCELERATE = "accelerate.data_loader"
+_FABRIC = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
+_DATA_LOADER = "torch.utils.data.dataloader"
+_STATEFUL_LOADER = "torchdata.stateful_dataloader.stateful_dataloader"
 _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
 
+class ReadAhead:
+    """How many batches a DataLoader's workers were given that the loop has not received."""
+
+    def __init__(self, iterator: object | None = None) -> None:
+        self._counters: dict[str, Any] = {}
+        if iterator is not None:
+            # Holding the iterator itself would keep its workers alive.
+            self._counters = vars(iterator)
+            weakref.finalize(iterator, self._freeze)
+
+    def __reduce__(self) -> tuple[type, tuple[()], dict[str, Any]]:
+        return ReadAhead, (), {"_counters": self._frozen()}
+
+    @property
+    def batches(self) -> int:
+        sent, received = self._counters.get("_send_idx"), self._counters.get("_rcvd_idx")
+        return sent - received if isinstance(sent, int) and isinstance(received, int) else 0
+
+    def _frozen(self) -> dict[str, Any]:
+        return {"_send_idx": self.batches, "_rcvd_idx": 0}
+
+    def _freeze(self) -> None:
+        self._counters = self._frozen()
+
+
+def _unless_unknown(look: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result | None]:
+    @wraps(look)
+    def guarded(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result | None:
+        try:
+            return look(*args, **kwargs)
+        except (AttributeError, TypeError):
+            return None
+
+    return guarded
+
+
+def calling_loader() -> object | None:
+    """Return the DataLoader's iterator that is asking for indices, if one is."""
+    return next((caller for _, caller in _callers(_DATA_LOADER, _STATEFUL_LOADER)), None)
+
+
+def wrapper_is_counting() -> bool:
+    """Whether a loader wrapped by Fabric or Accelerate is passing on its own count of passes."""
+    return any(function == "__iter__" for function, _ in _callers(_ACCELERATE, *_FABRIC))
+
+
+@_unless_unknown
+def accelerate_count() -> int | None:
+    """Return a prepared loader's count, which `skip_first_batches` keeps from the sampler."""
+    for _, caller in _callers(_ACCELERATE):
+        if type(caller).__name__ in ("DataLoaderShard", "DataLoaderDispatcher"):
+            return int(caller.iteration)
+    return None
+
+
+@_unless_unknown
+def check_stateful_loader(*, epoch_is_known: bool) -> None:
+    """Catch a StatefulDataLoader that skips batches for want of the sampler's state."""
+    for _, caller in _callers(_STATEFUL_LOADER):
+        if hasattr(caller, "_sampler_iter") and not hasattr(caller._sampler_iter, "state_dict"):
+            message = (
+                "StatefulDataLoader cannot save this sampler's state through torch's BatchSampler, "
+                "so it resumes in epoch 0 unless your loop saves the epoch and calls set_epoch. "
+                "Pass sampler= and batch_size=, or use "
+                "torchdata.stateful_dataloader.sampler.BatchSampler."
+            )
+            if caller._sampler_iter_yielded and not epoch_is_known:
+                raise RuntimeError(message)
+            warnings.warn(message, stacklevel=1)
+        return
+
+
+@_unless_unknown
 def check_accelerate(world: World) -> None:
     """Refuse a prepared loader that would divide a rank's samples among the ranks again."""
-    for _, caller in _callers("accelerate.data_loader"):
+    for _, caller in _callers(_ACCELERATE):
         name = type(caller).__name__
         divides = name == "DataLoaderDispatcher" or (
             name == "BatchSamplerShard" and caller.num_processes > 1
@@ -28,6 +112,7 @@ def check_accelerate(world: World) -> None:
             )
 
 
+@_unless_unknown
 def lightning_epoch() -> int | None:
     """Return the epoch that a Trainer is about to run, if it is now setting up its loader.
 
@@ -42,10 +127,10 @@ def lightning_epoch() -> int | None:
     return None
 
 
+@_unless_unknown
 def check_lightning(start: Progress, world: World, *, from_loader: bool) -> None:
     """Refuse the ways of resuming in mid-epoch after which a Trainer miscounts its batches."""
-    loop = next((loop for _, loop in _callers(*_FIT_LOOPS)), None)
-    if loop is None or not loop.trainer.training:
+    if (loop := _training_loop()) is None:
         return
     if start.stages and not from_loader:
         raise RuntimeError(
@@ -67,6 +152,31 @@ def check_lightning(start: Progress, world: World, *, from_loader: bool) -> None
             "repeat the start of that epoch and skip its end. Use torchdata's StatefulDataLoader "
             "for such checkpoints, or resume from one saved between epochs."
         )
+
+
+def check_lightning_length(epoch: int, batches_in: Callable[[int], int]) -> None:
+    """Refuse epochs of different lengths, an epoch ahead, since a Trainer asks only once."""
+    if not (epochs := _lightning_whole_epochs()):
+        return
+    ahead = min(epoch + 1, epochs - 1) if epochs > 0 else epoch + 1
+    if len({batches_in(each) for each in (0, ahead, epoch)}) > 1:
+        raise RuntimeError(
+            "The number of batches differs between epochs, and Lightning counts them only once, "
+            "so it would skip some. Give the sampler equal_epochs=trainer.max_epochs, or more."
+        )
+
+
+@_unless_unknown
+def _lightning_whole_epochs() -> int | None:
+    """Return the calling Trainer's `max_epochs`, -1 for no limit, unless it cuts epochs short."""
+    loop = _training_loop()
+    if loop is None or repr(loop.trainer.limit_train_batches) != "1.0":
+        return None
+    return int(loop.trainer.max_epochs or -1)
+
+
+def _training_loop() -> Any:
+    return next((loop for _, loop in _callers(*_FIT_LOOPS) if loop.trainer.training), None)
 
 
 def _callers(*modules: str) -> Iterator[tuple[str, Any]]:

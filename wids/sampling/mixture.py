@@ -11,7 +11,9 @@ from numbers import Real
 import numpy as np
 
 from wids.layout import Layout
-from wids.sampling.orders import Blend, Chain, Order, Windows
+from wids.sampling.checks import MAX_SAMPLES, checked_seed, integer
+from wids.sampling.orders import Blend, Chain, Chunks, Order, Relabelled, Windows
+from wids.sampling.share import Tail
 from wids.sampling.shuffle import Ints, derive
 
 
@@ -24,7 +26,42 @@ class Pool:
     quota: int
 
 
-def make_pools(layout: Layout, weights: Mapping[str, float] | None, size: int) -> list[Pool]:
+class Sharding:
+    """The order of every epoch, and a text that names all that decides it."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        size: int,
+        window: int | None,
+        seed: int,
+        shuffle: bool,
+        weights: Mapping[str, float] | None,
+        tail: Tail,
+    ) -> None:
+        self.size = integer("num_samples", size)
+        self.window = None if window is None else integer("window", window, 1)
+        self.seed = checked_seed(seed)
+        self.shuffle = self.shufflefirst = bool(shuffle)
+        if weights is None and tail == "uneven":
+            weights = {}
+        self._pools = _make_pools(layout, weights, self.size)
+        self._listing = layout.order
+
+    def __str__(self) -> str:
+        return (
+            f"sharded seed={self.seed} shuffle={self.shuffle} window={self.window} "
+            f"num_samples={self.size} weights={_digest(self._pools)}"
+        )
+
+    def order(self, epoch: int) -> Order:
+        if not self._pools:
+            return Chunks(range(0), 1, None, None)
+        order = _mix(self._pools, self.window or MAX_SAMPLES, self.seed, epoch, self.shuffle)
+        return order if self._listing is None else Relabelled(order, self._listing)
+
+
+def _make_pools(layout: Layout, weights: Mapping[str, float] | None, size: int) -> list[Pool]:
     """Divide an epoch of `size` samples by `weights`. None stands for the descriptor's."""
     if size == 0:
         return []
@@ -51,20 +88,20 @@ def make_pools(layout: Layout, weights: Mapping[str, float] | None, size: int) -
     ]
 
 
-def digest(pools: Sequence[Pool]) -> str:
+def _digest(pools: Sequence[Pool]) -> str:
     """Return a short text that differs where the weights lead to another order."""
     facts = [(int(pool.starts[0]), int(pool.lengths.sum()), pool.quota) for pool in pools]
     return f"{derive(repr(facts)):016x}"
 
 
-def mix(pools: Sequence[Pool], window_shards: int, seed: int, epoch: int, shuffle: bool) -> Order:
+def _mix(pools: Sequence[Pool], window_shards: int, seed: int, epoch: int, shuffle: bool) -> Order:
     """Return one epoch's order, as places in the layout's listing."""
     if len(pools) == 1:
         return _laps(pools[0], window_shards, seed, epoch, shuffle)
     half = len(pools) // 2
     return Blend(
-        mix(pools[:half], window_shards, derive(seed, "left"), epoch, shuffle),
-        mix(pools[half:], window_shards, derive(seed, "right"), epoch, shuffle),
+        _mix(pools[:half], window_shards, derive(seed, "left"), epoch, shuffle),
+        _mix(pools[half:], window_shards, derive(seed, "right"), epoch, shuffle),
         derive(seed, "blend", epoch),
         max(int(pool.lengths[:window_shards].sum()) for pool in pools),
     )

@@ -15,27 +15,42 @@ _BLOCK_SAMPLES = 8192
 MAX_ANNOUNCED_SAMPLES = 2**20
 
 
-def read(order: Order, share: Share, prefetch: Prefetch | None) -> Iterator[Ints]:
-    """Yield the rank's indices in blocks. As a window begins, announce the one after it."""
+def read(
+    order: Order, share: Share, prefetch: Prefetch | None, is_read: Callable[[], bool]
+) -> Iterator[Ints]:
+    """Yield the rank's indices in blocks. As a window begins, announce the one after it.
+
+    Announcing waits until `is_read` says that samples are being read, and not merely listed.
+    """
     step = share.start
-    for stop in _announce(order, share, prefetch) if prefetch else [share.stop]:
+    while prefetch and step < share.stop and not is_read():
+        stop = min(step + min(step - share.start + 1, _BLOCK_SAMPLES), share.stop)
+        yield from map(order.take, share.blocks(step, stop, _BLOCK_SAMPLES))
+        step = stop
+    for stop in _announce(order, share, step, prefetch) if prefetch else [share.stop]:
         yield from map(order.take, share.blocks(step, stop, _BLOCK_SAMPLES))
         step = stop
 
 
-def _announce(order: Order, share: Share, prefetch: Prefetch) -> Iterator[int]:
+def take_in_blocks(order: Order, positions: Ints) -> Ints:
+    blocks = np.array_split(positions, -(-len(positions) // _BLOCK_SAMPLES))
+    return np.concatenate([order.take(block) for block in blocks])
+
+
+def _announce(order: Order, share: Share, step: int, prefetch: Prefetch) -> Iterator[int]:
     """Stay one window ahead, and yield the step up to which the rank may read meanwhile."""
-    for number, (offset, positions) in enumerate(_node_windows(order, share)):
-        blocks = np.array_split(positions, -(-len(positions) // _BLOCK_SAMPLES))
-        prefetch(np.concatenate([order.take(block) for block in blocks]))
+    if step == share.stop:
+        return
+    for number, (offset, positions) in enumerate(_node_windows(order, share, step)):
+        prefetch(take_in_blocks(order, positions))
         if number:
             yield share.step_at(offset)
     yield share.stop
 
 
-def _node_windows(order: Order, share: Share) -> Iterator[tuple[int, Ints]]:
+def _node_windows(order: Order, share: Share, step: int) -> Iterator[tuple[int, Ints]]:
     """Yield the positions that the whole node has yet to read, a window at a time."""
-    offset = share.start * share.world.ranks_per_node
+    offset = step * share.world.ranks_per_node
     while len(first := share.node_positions(offset, 1)):
         end = order.window_end(int(first[0]))
         positions = share.node_positions(offset, min(end - int(first[0]), MAX_ANNOUNCED_SAMPLES))

@@ -1,51 +1,41 @@
-"""The three samplers."""
+"""The three samplers that yield one index at a time."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from wids.layout import Layout
-from wids.pytorch import DistributedSampler
-from wids.sampling.base import EpochSampler
-from wids.sampling.checks import MAX_SAMPLES, integer
-from wids.sampling.mixture import digest, make_pools, mix
-from wids.sampling.orders import Chain, Chunks, Order, Relabelled
-from wids.sampling.share import Share, Tail, part_owners, part_start
-from wids.sampling.shuffle import derive
-from wids.sampling.world import World, find_world
+from wids.sampling.base import EpochSampler, RankedSampler
+from wids.sampling.checks import checked_seed, integer
+from wids.sampling.mixture import Sharding
+from wids.sampling.orders import Chain, Chunks, Order
+from wids.sampling.setting import Setting
+from wids.sampling.share import Progress, Share, Tail, part_owners, part_start
+from wids.sampling.shuffle import Ints, derive
+from wids.sampling.world import World
+from wids.sampling.wrappers import own_reader, reader_of
 
 
-class ShardedDataset(Sized, Protocol):
-    @property
-    def layout(self) -> Layout: ...
+class _IndexSampler(EpochSampler[int, Order]):
+    """A sampler whose positions are samples, as many in every epoch."""
+
+    _UNIT = "samples"
+    _epoch_size: int
+
+    def _size(self, progress: Progress) -> int:
+        return self._epoch_size
+
+    def _sizes(self, epoch: int) -> range:
+        return range(self._epoch_size, self._epoch_size + 1)
+
+    def _items(self, order: Order, numbers: Iterator[int]) -> Iterator[int]:
+        return numbers
+
+    def _indices(self, order: Order, numbers: Ints) -> Ints:
+        return numbers
 
 
-class _RankedSampler(EpochSampler, DistributedSampler[int]):
-    """Subclassing torch's sampler keeps Lightning from dividing the data a second time.
-
-    Ranks are looked up when needed, since a sampler may be built before the process group.
-    """
-
-    def _place(self, num_replicas: int | None, rank: int | None, per_node: int | None) -> None:
-        self._placement = (num_replicas, rank, per_node)
-        if num_replicas is not None and rank is not None:
-            self._world()
-
-    def _world(self) -> World:
-        return find_world(*self._placement)
-
-    @property
-    def num_replicas(self) -> int:  # type: ignore[override]
-        return self._world().ranks
-
-    @property
-    def rank(self) -> int:  # type: ignore[override]
-        return self._world().rank
-
-
-class ShardedSampler(_RankedSampler):
+class ShardedSampler(_IndexSampler, RankedSampler[int, Order]):
     """Shuffle the shards, then shuffle the samples of `window` shards at a time.
 
     Each node reads its own run of windows, which its ranks share. `window=None` shuffles all
@@ -60,9 +50,11 @@ class ShardedSampler(_RankedSampler):
     ranks. Each dataset goes on from where the last epoch left it, and is used up before it repeats.
     """
 
+    window = Setting[int | None]()
+
     def __init__(
         self,
-        dataset: ShardedDataset,
+        dataset: Sized,
         *,
         window: int | None = 16,
         seed: int = 0,
@@ -74,33 +66,18 @@ class ShardedSampler(_RankedSampler):
         weights: Mapping[str, float] | None = None,
         num_samples: int | None = None,
     ) -> None:
-        if not hasattr(dataset, "layout"):
-            raise TypeError(
-                "ShardedSampler needs a ShardListDataset or a view from its select method, not "
-                f"{type(dataset).__name__}. DistributedChunkedSampler takes any dataset."
-            )
-        if weights is None and tail == "uneven":
-            weights = {}
-        size = integer("num_samples", len(dataset) if num_samples is None else num_samples)
-        window = None if window is None else integer("window", window, 1)
-        self._window_shards = window or MAX_SAMPLES
-        self._seed = _checked_seed(seed)
-        self._shuffle = bool(shuffle)
-        self._pools = make_pools(dataset.layout, weights, size)
-        self._listing = dataset.layout.order
-        settings = (
-            f"sharded seed={self._seed} shuffle={self._shuffle} window={window} "
-            f"num_samples={size} weights={digest(self._pools)}"
-        )
-        super().__init__(dataset, size, settings, tail)
+        reader = reader_of(dataset, type(self).__name__)
+        size = len(dataset) if num_samples is None else num_samples
+        self._sharding = Sharding(reader.layout, size, window, seed, shuffle, weights, tail)
+        self.window, self._epoch_size = self._sharding.window, self._sharding.size
+        super().__init__(dataset, reader, self._sharding, str(self._sharding), tail)
         self._place(num_replicas, rank, ranks_per_node)
 
     def _order(self, share: Share) -> Order:
-        order = mix(self._pools, self._window_shards, self._seed, share.epoch, self._shuffle)
-        return order if self._listing is None else Relabelled(order, self._listing)
+        return self._sharding.order(share.epoch)
 
 
-class ChunkedSampler(EpochSampler):
+class ChunkedSampler(_IndexSampler):
     """Shuffle chunks of `chunksize` consecutive indices, and each chunk, for one process.
 
     `num_samples` limits it to the first so many indices, or to a `(start, stop)` range. The chunks
@@ -109,6 +86,8 @@ class ChunkedSampler(EpochSampler):
     A positive `dslength_per_replica` cuts a pass to that length. A shorter range is repeated up to
     it with `tail="pad"`, and left short with `"drop"`. `"uneven"` always yields the range once.
     """
+
+    chunksize = Setting[int]()
 
     def __init__(
         self,
@@ -127,7 +106,9 @@ class ChunkedSampler(EpochSampler):
         length = integer("dslength_per_replica", dslength_per_replica, -1)
         if size and length > 0 and tail != "uneven":
             size = length if tail == "pad" else min(size, length)
-        super().__init__(dataset, size, f"{self._chunking} length={size}", tail)
+        self.chunksize, self._epoch_size = self._chunking.chunksize, size
+        settings = f"{self._chunking} length={size}"
+        super().__init__(dataset, own_reader(dataset), self._chunking, settings, tail)
 
     def _world(self) -> World:
         return World(ranks=1, ranks_per_node=1, rank=0)
@@ -137,13 +118,15 @@ class ChunkedSampler(EpochSampler):
         return Chain(self._epoch_size, lambda position: (position - position % once.size, once))
 
 
-class DistributedChunkedSampler(_RankedSampler):
+class DistributedChunkedSampler(_IndexSampler, RankedSampler[int, Order]):
     """Give each rank a contiguous part of the dataset, shuffled as by `ChunkedSampler`.
 
     A rank keeps its part from epoch to epoch, so it only ever needs those shards. `num_samples`
     limits all ranks together to the first so many indices. `drop_last=True` means `tail="drop"`.
     `num_replicas`, `rank` and `tail` are as for `ShardedSampler`.
     """
+
+    chunksize = Setting[int]()
 
     def __init__(
         self,
@@ -166,7 +149,9 @@ class DistributedChunkedSampler(_RankedSampler):
         limit = num_samples or None
         self._chunking = _chunking(dataset, limit, chunksize, seed, shuffle, shufflefirst)
         size = len(self._chunking.indices)
-        super().__init__(dataset, size, f"{self._chunking} length={size}", tail)
+        self.chunksize, self._epoch_size = self._chunking.chunksize, size
+        settings = f"{self._chunking} length={size}"
+        super().__init__(dataset, own_reader(dataset), self._chunking, settings, tail)
         self._place(num_replicas, rank, per_node=1)
 
     def _order(self, share: Share) -> Order:
@@ -192,7 +177,7 @@ class _Chunking:
     def order(self, share: Share) -> Order:
         """Lay the ranks' parts end to end. The ranks that began the epoch decide the parts."""
         size = len(self.indices)
-        ranks = share.earlier[0].ranks if share.earlier else share.world.ranks
+        ranks = share.first_world[0]
         across = self.shuffle and (self.shufflefirst or share.epoch > 0)
 
         def part_at(position: int) -> tuple[int, Order]:
@@ -222,8 +207,4 @@ def _chunking(
     stop = integer("num_samples", stop, 0, size)
     indices = range(integer("The start of num_samples", start, 0, stop), stop)
     chunksize = integer("chunksize", chunksize, 1)
-    return _Chunking(indices, chunksize, _checked_seed(seed), bool(shuffle), bool(shufflefirst))
-
-
-def _checked_seed(seed: int) -> int:
-    return integer("seed", seed, -(2**63), 2**64 - 1)
+    return _Chunking(indices, chunksize, checked_seed(seed), bool(shuffle), bool(shufflefirst))

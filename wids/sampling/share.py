@@ -34,6 +34,8 @@ class Progress:
 
     epoch: int
     stages: tuple[Stage, ...] = ()
+    size: int | None = None
+    """The positions in the epoch, once a stage has begun. For batches, it depends on the ranks."""
 
 
 def part_start(size: int, ranks: int, rank: int) -> int:
@@ -50,12 +52,16 @@ def part_owners(size: int, ranks: int, positions: Ints) -> Ints:
 class Share:
     """One rank's samples, from `progress` to the end of an epoch of `size` samples.
 
-    They are numbered by step: at each step, every rank reads one sample.
+    They are numbered by step: at each step, every rank reads one sample. With planned batches,
+    a batch takes the place of a sample throughout.
     """
 
     def __init__(self, size: int, progress: Progress, world: World, tail: Tail) -> None:
         self.epoch = progress.epoch
+        self.size = size
         self.world = world
+        self.first_world = (progress.stages[0] if progress.stages else world)[:2]
+        """The ranks, and ranks per node, that began the epoch."""
         self.earlier = progress.stages
         self.start = 0
         if self.earlier and self.earlier[-1][:2] == (world.ranks, world.ranks_per_node):
@@ -79,7 +85,8 @@ class Share:
 
     def progress_at(self, step: int) -> Progress:
         stage = Stage(self.world.ranks, self.world.ranks_per_node, step)
-        return Progress(self.epoch, (*self.earlier, stage) if step else self.earlier)
+        stages = (*self.earlier, stage) if step else self.earlier
+        return Progress(self.epoch, stages, self.size if stages else None)
 
     def blocks(self, start: int, stop: int, most: int) -> Iterator[Ints]:
         """Yield this rank's positions in the order for these steps, `most` at a time."""

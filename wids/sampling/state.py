@@ -1,5 +1,6 @@
 """The saved form of a sampler's progress. docs/distributed.md specifies it."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
@@ -38,16 +39,21 @@ class _State(_Versioned, forbid_unknown_fields=True):
     order: _Text
     epoch: Annotated[int, Meta(ge=0, le=MAX_EPOCH)]
     stages: Annotated[list[tuple[_Ranks, _Ranks, _Used]], Meta(max_length=MAX_STAGES)]
+    batches: _Count | None = None
 
 
-def dump_state(identity: Identity, progress: Progress) -> dict[str, Any]:
+def dump_state(identity: Identity, progress: Progress, *, planned: bool) -> dict[str, Any]:
     """Return a new dict of JSON types."""
     stages = [list(stage) for stage in progress.stages]
-    return {"version": VERSION, **asdict(identity), "epoch": progress.epoch, "stages": stages}
+    state = {"version": VERSION, **asdict(identity), "epoch": progress.epoch, "stages": stages}
+    return state | {"batches": progress.size} if planned else state
 
 
-def parse_state(state: object, identity: Identity, epoch_size: int) -> Progress:
-    """Return the progress in `state`, or raise `SamplerStateError` with the reason."""
+def parse_state(state: object, identity: Identity, sizes: Callable[[int], range]) -> Progress:
+    """Return the progress in `state`, or raise `SamplerStateError` with the reason.
+
+    `sizes(epoch)` gives the numbers of positions that an epoch may have.
+    """
     try:
         version = msgspec.convert(state, _Versioned).version
         if version != VERSION:
@@ -70,11 +76,21 @@ def parse_state(state: object, identity: Identity, epoch_size: int) -> Progress:
     if saved.order != identity.order:
         raise SamplerStateError(
             f"The sampler state is for the order {saved.order!r}, but this sampler's is "
-            f"{identity.order!r}. Use the same arguments, or start a new epoch with set_epoch."
+            f"{identity.order!r}. Use the same arguments and columns, or start a new epoch with "
+            "set_epoch."
         )
 
     stages = tuple(Stage(*stage) for stage in saved.stages)
-    unread = epoch_size
+    if not stages:
+        return Progress(saved.epoch)
+    possible = sizes(saved.epoch)
+    size = possible.start if saved.batches is None and len(possible) == 1 else saved.batches
+    if size is None or size not in possible:
+        raise SamplerStateError(
+            f"The sampler state is damaged: epoch {saved.epoch} cannot have {size} batches. "
+            "Use another checkpoint."
+        )
+    unread = size
     for ranks, ranks_per_node, used in stages:
         if ranks % ranks_per_node or (used - 1) * ranks >= unread:
             raise SamplerStateError(
@@ -82,4 +98,4 @@ def parse_state(state: object, identity: Identity, epoch_size: int) -> Progress:
                 f"each have read {used:,} of {max(unread, 0):,} samples. Use another checkpoint."
             )
         unread -= used * ranks
-    return Progress(saved.epoch, stages)
+    return Progress(saved.epoch, stages, size)

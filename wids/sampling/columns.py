@@ -1,0 +1,73 @@
+"""The user's columns of labels and sizes, checked and turned into plain arrays."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from xxhash import xxh3_64
+
+from wids.sampling.shuffle import Ints
+
+Floats = NDArray[np.float64]
+_SELECT = "leave such samples out with dataset.select, and take the column from that view"
+
+
+def read_labels(buckets: ArrayLike, samples: int) -> tuple[Ints, str]:
+    """Number the labels in order of first appearance. Return the numbers, and a digest."""
+    import pyarrow as pa
+
+    if hasattr(buckets, "__arrow_c_stream__") and np.shape(buckets)[1:] == ():
+        column = pa.chunked_array(buckets).combine_chunks()
+    else:
+        values = np.asarray(buckets)
+        if values.ndim == 2:
+            values = np.unique(values, axis=0, return_inverse=True)[1].ravel()
+        _check_shape("buckets", values.shape, samples)
+        column = pa.array(values, from_pandas=True)
+    _check_shape("buckets", (len(column),), samples)
+    if pa.types.is_dictionary(column.type):
+        # Arrow cannot take from the string views that polars' categories are.
+        column = pa.array(column.dictionary.to_pylist()).take(column.indices)
+    if len(bad := np.flatnonzero(column.is_null(nan_is_null=True))):
+        raise ValueError(
+            f"buckets has no label for sample {bad[0]} ({len(bad):,} in all). "
+            f"Fill them in, or {_SELECT}."
+        )
+    encoded = column.dictionary_encode()
+    numbers = np.array(encoded.indices, np.int64)
+    return numbers, _digest(numbers, repr(encoded.dictionary.to_pylist()))
+
+
+def read_sizes(sizes: ArrayLike, samples: int, max_size: float | None) -> tuple[Floats, str]:
+    """Return a copy of the sizes, and a digest that does not depend on their type."""
+    try:
+        # Adding 0 makes the copy, and turns -0.0 into 0.0.
+        values = np.asarray(sizes, np.float64) + 0.0
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"sizes must hold a number for each sample: {error}") from error
+    _check_shape("sizes", values.shape, samples)
+    # Arrow's nulls have become NaN, which fails both comparisons.
+    if len(bad := np.flatnonzero(~((values >= 0) & (values < np.inf)))):
+        raise ValueError(
+            f"sizes must be finite and from 0, but sample {bad[0]} has {values[bad[0]]} "
+            f"({len(bad):,} in all). Fill them in, or {_SELECT}."
+        )
+    if max_size is not None and len(bad := np.flatnonzero(values > max_size)):
+        raise ValueError(
+            f"No batch can hold sample {bad[0]}: its size is {values[bad[0]]:.15g}, over "
+            f"max_size={max_size:.15g} ({len(bad):,} in all). Raise max_size to "
+            f"{values.max():.15g}, cut the samples and pass the cut sizes, or {_SELECT}."
+        )
+    return values, _digest(values)
+
+
+def _check_shape(name: str, shape: tuple[int, ...], samples: int) -> None:
+    if shape != (samples,):
+        raise ValueError(
+            f"{name} must be a column with one value for each of the {samples:,} samples, but its "
+            f"shape is {shape}. For a view, take it from the view's own table."
+        )
+
+
+def _digest(values: Ints | Floats, text: str = "") -> str:
+    digest = xxh3_64(text.encode())
+    digest.update(values.astype(values.dtype.newbyteorder("<"), copy=False).data)
+    return digest.hexdigest()

@@ -1,0 +1,84 @@
+"""Bin packing for many groups of samples at once, in rounds of NumPy calls.
+
+Packs are opened in waves. Each starts with a random sample, so that packs differ between epochs.
+In every round after that, it takes the largest samples that are left and fit in it.
+"""
+
+import math
+
+import numpy as np
+
+from wids.sampling.columns import Floats
+from wids.sampling.runs import run_starts, runs
+from wids.sampling.shuffle import Ints
+
+_UNIT_BITS = 30
+# A wave opens this part of the packs still needed. Smaller waves pack tighter, in more rounds.
+_WAVE_PARTS = 6
+_SMALLEST_WAVE = 4
+
+
+def pack(groups: Ints, sizes: Floats, max_size: float, most: int) -> Ints:
+    """Return a pack's number for each sample. A pack holds up to `most` samples of one group.
+
+    `groups` ascends from 0, and the samples of a group come in random order.
+    """
+    # Whole units keep sums exact. The scale is a power of two, so integers lose nothing.
+    exponent = _UNIT_BITS - math.frexp(max_size)[1]
+    capacity = int(math.ldexp(max_size, exponent))
+    units = np.clip(np.ceil(np.ldexp(sizes, exponent)), 1, capacity).astype(np.int64)
+    ranks = _ranks(groups, units)
+    by_rank = ranks.argsort(kind="stable")
+    numbers = np.full(len(groups), -1)
+    opened = 0
+    while len(left := np.flatnonzero(numbers < 0)):
+        starters = left[_starters(groups[left], units[left], capacity, most)]
+        packs = numbers[starters] = opened + np.arange(len(starters))
+        opened += len(packs)
+        offers = _ranks(groups[starters], capacity - units[starters])
+        seats = np.full(len(packs), most - 1)
+        while len(packs) and len(by_rank := by_rank[numbers[by_rank] < 0]):
+            takers, places = _deal(ranks[by_rank], offers, seats)
+            taken = by_rank[places]
+            numbers[taken] = packs[takers]
+            np.add.at(offers, takers, units[taken])
+            counts = np.bincount(takers, minlength=len(packs))
+            # A pack that got nothing never will, since samples only get fewer.
+            packs, offers, seats = (each[counts > 0] for each in (packs, offers, seats - counts))
+    return numbers
+
+
+def _ranks(groups: Ints, units: Ints) -> Ints:
+    """Return numbers that sort by group, and then from the largest size to the smallest."""
+    return ((groups + 1) << _UNIT_BITS) - 1 - units
+
+
+def _units(ranks: Ints) -> Ints:
+    units: Ints = ~ranks & (2**_UNIT_BITS - 1)
+    return units
+
+
+def _starters(groups: Ints, units: Ints, capacity: int, most: int) -> Ints:
+    """Return the places of the samples that start the next wave's packs."""
+    firsts = run_starts(groups)
+    by_size = -(-np.add.reduceat(units, firsts) // capacity)
+    by_count = -(-np.diff(firsts, append=len(groups)) // most)
+    needed = np.maximum(by_size, by_count)
+    return runs(firsts, np.maximum(needed // _WAVE_PARTS, np.minimum(needed, _SMALLEST_WAVE)))
+
+
+def _deal(ranks: Ints, offers: Ints, seats: Ints) -> tuple[Ints, Ints]:
+    """Give each offer of room a run of samples that fit. Return who takes which of `ranks`."""
+    takers = offers.argsort(kind="stable")
+    offers = offers[takers]
+    groups = offers >> _UNIT_BITS
+    firsts, ends = ranks.searchsorted(offers), ranks.searchsorted((groups + 1) << _UNIT_BITS)
+    largest = _units(ranks.take(firsts, mode="clip"))
+    wanted = np.minimum(np.minimum(_units(offers) // largest, seats[takers]), ends - firsts)
+    # A run starts at its first fit or where the run before it ends, which is a running maximum.
+    # It must not carry over into the next group, so each group is shifted above all before it.
+    ahead = np.cumsum(wanted) - wanted
+    shift = groups * (int(ahead[-1]) + 1) - ahead
+    starts = np.maximum.accumulate(firsts + shift) - shift
+    counts = np.clip(ends - starts, 0, wanted)
+    return takers.repeat(counts), runs(starts, counts)
