@@ -68,10 +68,11 @@ class BatchMembers(NamedTuple):
         endings: Words = self.suffix_words.take(self.suffixes - key_bytes + 8 * COUNTING[:words])
         return endings
 
-    def names(self, keys: Words, endings: Words) -> Words:
+    def names(self, keys: Words, endings: Words) -> NDArray[np.uint64]:
+        """Each member's whole name, as a `SpanTable` has it."""
         names = keys.take(self.owners, axis=1)
         names |= endings
         if len(names) == NAME_BYTES // 8:
             # No header holds a slash after a NUL, so a name that was cut here fits none.
             names[-1, names[-1] >> 56 != 0] = ord("/") << 56
-        return names
+        return names.T

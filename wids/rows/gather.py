@@ -1,8 +1,9 @@
 """Reading located spans from their sources, and cutting the result into columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,28 @@ import numpy as np
 from wids.index.grouping import Ints
 from wids.rows.locate import Located
 from wids.rows.rows import Column, RawColumns
+from wids.rows.shard import Shard
 from wids.sources.source import Source, SpanTable
 from wids.tar.names import NameCodec
+
+_Part = tuple[type[Source], Sequence[Source], SpanTable, Ints | None]
+"""A class of source, its instances, their spans, and those spans' rows if they are not all."""
+
+
+class _SourcesOf(Sequence[Source]):
+    """Each sample's source. Reading mapped shards seldom looks at them, so they are not listed."""
+
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        self._shards = shards
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._shards[place].source
+
+    def __iter__(self) -> Iterator[Source]:
+        return map(attrgetter("source"), self._shards)
 
 
 def gather(located: Located, codec: NameCodec) -> RawColumns:
@@ -54,18 +75,15 @@ def advise(located: Located) -> None:
         kind.advise(sources, table)
 
 
-def _by_kind(
-    located: Located,
-) -> Iterator[tuple[type[Source], Sequence[Source], SpanTable, Ints | None]]:
-    """Each class of source with its instances, their spans, and those spans' rows if not all."""
-    sources: list[Source] = [shard.source for shard in located.shards]
-    table = located.table
+def _by_kind(located: Located) -> Iterable[_Part]:
+    table, sources = located.table, _SourcesOf(located.shards)
     if not len(table.owners):
-        return
+        return []
     kinds = {type(sources[0])} if located.is_regular else set(map(type, sources))
-    if len(kinds) == 1:
-        yield kinds.pop(), sources, table, None
-        return
+    return _parts(kinds, sources, table) if len(kinds) > 1 else [(kinds.pop(), sources, table, None)]
+
+
+def _parts(kinds: set[type[Source]], sources: _SourcesOf, table: SpanTable) -> Iterator[_Part]:
     for kind in kinds:
         is_kind = np.array([type(source) is kind for source in sources])
         if len(rows := np.flatnonzero(is_kind[table.owners])):

@@ -3,10 +3,10 @@
 A NumPy call costs about as much as reading a small sample, so the code counts its calls.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import getitem
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from wids import arena
 from wids.errors import ShardError
 from wids.fields import Choices
 from wids.index.grouping import Ints
-from wids.rows.batch_members import COUNTING, KEEP_BYTES, BatchMembers, Words
+from wids.rows.batch_members import COUNTING, KEEP_BYTES, BatchMembers
 from wids.rows.plans import Plan
 from wids.rows.shard import Addresses, Shard
 from wids.sources.proof import NAME_BYTES
@@ -23,7 +23,10 @@ from wids.sources.source import SpanTable
 from wids.tar.members import join_names
 from wids.tar.names import NameCodec
 
-_MAX_REMEMBERED_MEMBERS = 1 << 16
+_MAX_REMEMBERED_MEMBERS = 1 << 14
+_REGULARITY, _SOURCE, _FIRST, _RECORDS, _HASHES = map(
+    Addresses._fields.index, ("regularity", "source", "first", "records", "hashes")
+)
 
 
 class Located(NamedTuple):
@@ -38,93 +41,99 @@ class Located(NamedTuple):
     """Each sample's plan, if there are several."""
     members: BatchMembers
     table: SpanTable
-    key_words: Words
-    """The beginning of each key."""
-    long_keys: tuple[Ints, Ints] | None
-    """Each key's start and end in its index, if some key is too long for `key_words`."""
+    raw_keys: Callable[[], bytes]
+    """Gives each sample's key, followed by a NUL."""
     is_regular: bool
     """If so, all the sources are of one class."""
 
     def keys(self, codec: NameCodec) -> list[str]:
-        size = 8 * len(self.key_words)
-        if self.long_keys is None:
-            text = self.key_words.T.tobytes()
-            if codec.encoding == "utf-8" and text.isascii():
-                letters = np.frombuffer(text, np.uint8).astype(np.uint32)
-                keys: list[str] = letters.view(f"U{size}").tolist()
-                return keys
-            raw = np.frombuffer(text, f"S{size}").tolist()
-        else:
-            bounds = zip(self.shards, *(each.tolist() for each in self.long_keys), strict=True)
-            raw = [shard.index.buffer[start:end] for shard, start, end in bounds]
         try:
-            return codec.decode_all(join_names(raw), "")
+            return codec.decode_all(self.raw_keys(), "")
         except ShardError:  # find the shard to name
             return list(map(Shard.key, self.shards, self.indices.tolist()))
 
 
 def locate(shards: Sequence[Shard], indices: Ints, fields: Choices | None) -> Located:
     packed = np.frombuffer(b"".join([shard.addresses for shard in shards]), np.int64)
-    at = Addresses(*packed.reshape(len(shards), -1).T)
-    regularity = at.regularity.tobytes()
-    if at.regularity[0] and regularity == regularity[:8] * len(shards):
+    at = packed.reshape(len(shards), -1).T
+    regularity = at[_REGULARITY].tobytes()
+    if shards[0].is_regular and regularity == regularity[:8] * len(shards):
         return _locate_regular(shards, indices, fields, at)
-    return _locate_any(shards, indices, fields, at)
+    return _locate_any(shards, indices, fields, Addresses(*at))
 
 
 def locate_in(shard: Shard, indices: Ints, fields: Choices | None) -> Located:
     """`locate` for samples of one shard, with no Python work for each."""
-    at = Addresses(*np.frombuffer(shard.addresses, np.int64)[:, None].repeat(len(indices), 1))
-    find = _locate_regular if at.regularity[0] else _locate_any
-    return find([shard] * len(indices), indices, fields, at)
+    at = np.frombuffer(shard.addresses, np.int64)[:, None].repeat(len(indices), 1)
+    if shard.is_regular:
+        return _locate_regular([shard] * len(indices), indices, fields, at)
+    return _locate_any([shard] * len(indices), indices, fields, Addresses(*at))
 
 
 class _Grid(NamedTuple):
-    """What is the same for all batches of one size whose records are alike."""
+    """What is the same for all batches of one size whose records are alike.
+
+    Its arrays are written out in full, because broadcasting takes longer than the arithmetic.
+    """
 
     members: BatchMembers
-    words: Ints
-    """To take from each record: the starts, the ends, and the key."""
-    key_mask: Words
-    name_endings: Words
+    span_words: Ints
+    """Where in its record each member's start is, and then each member's end."""
+    key_words: Ints
+    """Where in its record each sample's key is, for as many words as a name takes."""
+    key_mask: NDArray[np.uint64]
+    name_endings: NDArray[np.uint64]
 
 
 @lru_cache(16)
 def _grid(plan: Plan, key_bytes: int, count: int) -> _Grid:
     members = BatchMembers.of([plan], np.zeros(count, np.int64))
     width = members.name_words(key_bytes)
-    starts = np.array([2 * member.place for member in plan.members], np.int64)
-    words = np.concatenate([starts, starts + 1, 2 * len(plan.all_fields) + np.arange(width)])
+    endings, whole_key = members.name_endings(key_bytes, width), KEEP_BYTES[:width, key_bytes, None]
+    keyless = members.names(np.zeros((width, count), np.uint64), endings)
     return _Grid(
         members,
-        words[:, None],
-        KEEP_BYTES[:width, key_bytes, None],
-        members.name_endings(key_bytes, width),
+        np.concatenate([2 * members.places, 2 * members.places + 1]),
+        np.tile(2 * len(plan.all_fields) + np.arange(width), count),
+        (members.names(whole_key.repeat(count, 1), endings) ^ keyless).ravel(),
+        keyless.ravel(),
     )
 
 
 def _locate_regular(
-    shards: Sequence[Shard], indices: Ints, fields: Choices | None, at: Addresses
+    shards: Sequence[Shard], indices: Ints, fields: Choices | None, at: Ints
 ) -> Located:
-    """Most datasets have the same fields in each sample, and keys that count up."""
-    example, rows = shards[0], indices - at.first
-    plan = example.plan(0, fields)
+    """Most datasets have the same fields in each sample, and keys that count up.
+
+    `at` has a row for each of `Addresses`.
+    """
+    example, count, rows = shards[0], len(shards), indices - at[_FIRST]
+    plan, words = example.plan(0, fields), arena.INDEXES.words
     width = len(plan.members)
-    make = _grid if width * len(shards) <= _MAX_REMEMBERED_MEMBERS else _grid.__wrapped__
-    members, words, key_mask, name_endings = make(plan, example.key_bytes, len(shards))
-    record_words = example.index.about.record_bytes >> 3
-    records = arena.INDEXES.words.take(at.records + rows * record_words + words)
-    starts, ends = records[: 2 * width].view(np.int64).reshape(2, -1)
-    keys = records[2 * width :] & key_mask
+    make = _grid if width * count <= _MAX_REMEMBERED_MEMBERS else _grid.__wrapped__
+    members, span_words, key_words, key_mask, name_endings = make(plan, example.key_bytes, count)
+    name_width = len(key_words) // count
+
+    records = rows * (example.index.about.record_bytes >> 3) + at[_RECORDS]
+    spans = words.take(_tiled(records, 2 * width) + span_words).view(np.int64)
+    keys = words.take(records.repeat(name_width) + key_words)
+    names = (_tiled(keys, width) & key_mask | name_endings).reshape(-1, name_width)
     hashes = None
     if example.index.is_published:
-        firsts = at.hashes + rows * len(plan.all_fields)
-        hashes = arena.INDEXES.words.take(firsts.take(members.owners) + members.places)
-    offsets = at.source.take(members.owners)
-    table = SpanTable(
-        members.owners, starts, ends, offsets, members.names(keys, name_endings), hashes
-    )
-    return Located(shards, indices, rows, [plan], None, members, table, keys, None, True)
+        firsts = rows * len(plan.all_fields) + at[_HASHES]
+        hashes = words.take(_tiled(firsts, width) + members.places)
+    starts, ends = spans[: width * count], spans[width * count :]
+    table = SpanTable(members.owners, starts, ends, _tiled(at[_SOURCE], width), names, hashes)
+
+    def raw_keys() -> bytes:
+        return np.ndarray(count, f"V{example.key_bytes + 1}", keys, 0, 8 * name_width).tobytes()
+
+    return Located(shards, indices, rows, [plan], None, members, table, raw_keys, True)
+
+
+def _tiled(values: NDArray[Any], times: int) -> NDArray[Any]:
+    """A read-only `np.tile`, in a fifth of its time."""
+    return np.frombuffer(values.tobytes() * times, values.dtype)
 
 
 def _locate_any(
@@ -165,13 +174,15 @@ def _locate_any(
     keys = read(records + 2 * widths, width) & KEEP_BYTES[:width].take(key_bytes, axis=1)
     names = members.names(keys, members.name_endings(key_bytes.take(owners), width))
     table = SpanTable(owners, starts, ends, at.source.take(owners), names, hashes)
-    long_keys = None
-    if longest_key >= NAME_BYTES:
-        keys_at = 8 * (records + 2 * widths - at.start.clip(0))
-        long_keys = keys_at, keys_at + (row_words[1] >> 32)
-    return Located(
-        shards, indices, rows, plans, plan_numbers, members, table, keys, long_keys, False
-    )
+
+    def raw_keys() -> bytes:
+        if longest_key < NAME_BYTES:
+            return join_names(np.frombuffer(keys.T.tobytes(), f"S{8 * width}").tolist())
+        firsts = 8 * (records + 2 * widths - at.start.clip(0))
+        bounds = zip(shards, firsts.tolist(), (firsts + (row_words[1] >> 32)).tolist(), strict=True)
+        return join_names([shard.index.buffer[first:last] for shard, first, last in bounds])
+
+    return Located(shards, indices, rows, plans, plan_numbers, members, table, raw_keys, False)
 
 
 def _plans(

@@ -5,7 +5,6 @@ import struct
 from array import array as Array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -32,16 +31,19 @@ def as_index(index: SupportsIndex, length: int) -> int:
 def as_indices(indices: Indices, length: int) -> Ints:
     """An array of indices from 0 to `length`, given integers or a mask of that length."""
     if type(indices) is list and indices and type(indices[0]) is int:
-        # What samplers give. One pass converts it, and a negative index reads as a huge one.
-        with suppress(struct.error):
-            array: NDArray[Any] = np.empty(len(indices), np.int64)
-            struct.pack_into(f"{len(indices)}q", array.data, 0, *indices)
-            if np.maximum.reduce(array.view(np.uint64)) < length:
-                return array
+        # What samplers give. One pass converts it, and refuses a negative index.
+        try:
+            packed = bytearray(struct.Struct(f"{len(indices)}Q").pack(*indices))
+        except struct.error:
+            pass
+        else:
+            unsigned = np.frombuffer(packed, np.uint64)
+            if unsigned.item(unsigned.argmax()) < length:
+                return unsigned.view(np.int64)
     if isinstance(indices, int | slice):
         raise TypeError(f"Indices must be a sequence of integers, such as a range, not {indices}.")
     if isinstance(indices, range):
-        array = np.arange(indices.start, indices.stop, indices.step)
+        array: NDArray[Any] = np.arange(indices.start, indices.stop, indices.step)
     else:
         array = np.asarray(indices if hasattr(indices, "shape") else list(indices))
     if array.dtype == bool and array.shape == (length,):

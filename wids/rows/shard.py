@@ -70,7 +70,7 @@ class Shard:
         *("_fields", "_forms", "_hashes", "_mapped", "_only_form", "_planner", "_records_at"),
         *("_rows_at", "_shape_ends", "_shapes", "_stride", "_table", "_width"),
         *("addresses", "first", "index", "is_quick", "key_bytes", "last_checked", "ref", "source"),
-        "checksum",
+        *("checksum", "is_regular"),
     )
 
     def __init__(
@@ -106,6 +106,9 @@ class Shard:
             if index.arena_offset >= 0 and self.key_bytes < NAME_BYTES:
                 alike = self._shapes, self.key_bytes, index.is_published, type(source)
                 regularity = xxh3_64_intdigest(repr(alike).encode()) >> 1
+
+        self.is_regular = bool(regularity)
+        """Whether a sample's record is found by arithmetic alone, in the arena."""
 
         base = max(0, index.arena_offset)
         self.addresses = _ADDRESSES.pack(

@@ -61,7 +61,7 @@ def _copy_with_arrow(memory: Memory, starts: Ints, sizes: Ints) -> list[bytes]:
     views[:-4:4] = sizes
     # An offset has 32 bits, so a buffer begins at each GiB.
     places = (starts & (1 << _PART_BITS) - 1) << 32 | starts >> _PART_BITS
-    np.putmask(views.view(np.int64)[1:-2:2], sizes > _INLINE_BYTES, places)
+    np.copyto(views.view(np.int64)[1:-2:2], places, where=sizes > _INLINE_BYTES)
     make_parts = _parts if isinstance(memory.buffer, mmap.mmap) else _parts.__wrapped__
     buffers = [None, pyarrow.py_buffer(views), *make_parts(memory.buffer, memory.end >> _PART_BITS)]
     array = pyarrow.Array.from_buffers(pyarrow.binary_view(), len(sizes), buffers, 0)

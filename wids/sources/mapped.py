@@ -83,8 +83,8 @@ class MappedSource(FileSource):
     def prove_headers(self, table: SpanTable) -> None:
         """The proof of `sweep`, for members that are not copied."""
         if self.is_published:
-            words, sizes = table.starts + self.offset >> 3, table.ends - table.starts
-            doubted = unfitting_headers(arena.SHARDS.words, words, sizes, table.names)
+            starts, sizes = table.starts + self.offset, table.ends - table.starts
+            doubted = unfitting_headers(arena.SHARDS.words, starts, sizes, table.names)
             if doubted is not None:
                 self.prove(table.take(doubted).spans(), self.view)
 

@@ -34,10 +34,8 @@ _SIZE_AT = 128
 _SPACE_LAST = np.uint64(0x20 << 56)  # a size ends in a NUL or a space
 _HIGH_DIGITS = np.array([b"%03o\0\0\0\0 " % value for value in range(1 << 9)]).view("<u8")
 _LOW_DIGITS = np.array([b"\0\0\0%04o " % value for value in range(1 << 12)]).view("<u8")
-_WORDS_READ = [
-    np.append(np.arange(width), _SIZE_AT // 8)[:, None] - BLOCK // 8
-    for width in range(NAME_BYTES // 8 + 1)
-]
+_USUAL_SIZES = np.array([*(b"%07o" % size for size in range(1 << 12)), b"not size"]).view("<u8")
+"""That word for small members, as nearly all writers end it. The last item fits no header."""
 
 
 def size_digits(size: int) -> bytes:
@@ -71,13 +69,22 @@ def header_fits(buffer: Buffer, start: int, end: int, name: bytes) -> bool:
 def unfitting_headers(
     words: NDArray[np.uint64], starts: Ints, sizes: Ints, names: NDArray[np.uint64]
 ) -> Ints | None:
-    """The rows, if any, for which `header_fits` is false. `starts` count in `words`."""
-    found = words.take(_WORDS_READ[len(names)] + starts)
-    digits = found[-1]
-    digits |= _SPACE_LAST
-    digits ^= _HIGH_DIGITS.take(sizes >> 12 & 0x1FF) | _LOW_DIGITS.take(sizes & 0xFFF)
-    found[:-1] ^= names
-    return np.flatnonzero(found.any(axis=0)) if np.count_nonzero(found) else None
+    """The rows, if any, for which `header_fits` is false. `starts` count in bytes of `words`."""
+    headers, width = starts - BLOCK, names.shape[1]
+    # Rows of a power of two words divide a block evenly, so each header begins one.
+    shift = (width - 1).bit_length()
+    found = words.reshape(-1, 1 << shift).take(headers >> 3 + shift, 0)[:, :width]
+    digits = words[_SIZE_AT // 8 :].take(headers >> 3)
+    # Comparing bytes is one `memcmp`, where NumPy would make and search an array of answers.
+    if found.tobytes() == names.tobytes():
+        if digits.tobytes() == _USUAL_SIZES.take(sizes, mode="clip").tobytes():
+            return None
+        unfitting = np.zeros(len(sizes), bool)
+    else:
+        unfitting = (found != names).any(axis=1)
+    wanted = _HIGH_DIGITS.take(sizes >> 12 & 0x1FF) | _LOW_DIGITS.take(sizes & 0xFFF)
+    unfitting |= digits | _SPACE_LAST != wanted
+    return np.flatnonzero(unfitting) if np.count_nonzero(unfitting) else None
 
 
 def ends_fit(reader: OffsetReader, index: ShardIndex) -> bool:
@@ -177,7 +184,7 @@ def copy_and_prove(
         hashes = hash_spans(memory, starts - BLOCK, sizes + BLOCK)
         doubted: Ints | None = np.flatnonzero(hashes != table.hashes)
     else:
-        doubted = unfitting_headers(memory.words, starts >> 3, sizes, table.names)
+        doubted = unfitting_headers(memory.words, starts, sizes, table.names)
     if doubted is None or not len(doubted):
         return values, set()
 

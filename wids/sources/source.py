@@ -26,21 +26,22 @@ class SpanTable(NamedTuple):
     offsets: Ints
     """The `offset` of each span's source."""
     names: NDArray[np.uint64]
-    """(words, spans): each name, padded with NULs."""
+    """(spans, words): each name, padded with NULs."""
     hashes: NDArray[np.uint64] | None
     """None if no source has any."""
 
     def take(self, rows: Ints) -> "SpanTable":
-        return SpanTable._make(None if column is None else column[..., rows] for column in self)
+        return SpanTable._make(None if column is None else column[rows] for column in self)
 
     def spans(self) -> list[Span]:
-        names = self.names.T.copy().view(f"S{8 * len(self.names)}").ravel().tolist()
+        names = np.frombuffer(self.names.tobytes(), f"S{8 * self.names.shape[1]}").tolist()
         hashes = [0] * len(names) if self.hashes is None else self.hashes.tolist()
         return list(zip(self.starts.tolist(), self.ends.tolist(), names, hashes, strict=True))
 
     def by_source(self, sources: Sequence[S]) -> dict[S, tuple[list[int], list[Span]]]:
         """Each source's rows of the table, and those rows as spans."""
         groups: dict[S, tuple[list[int], list[Span]]] = {}
+        sources = list(sources)
         for row, (owner, span) in enumerate(zip(self.owners.tolist(), self.spans(), strict=True)):
             rows, spans = groups.get(sources[owner]) or groups.setdefault(sources[owner], ([], []))
             rows.append(row)

@@ -44,7 +44,7 @@ class NameCodec(NamedTuple):
     def decode_all(self, names: bytes, shard: str) -> list[str]:
         """Decode NUL-terminated names."""
         if self.encoding == "utf-8" and self.errors != "strict":
-            return self.decode(names, shard).split("\0")[:-1]
+            return self.decode(names[:-1], shard).split("\0") if names else []
         return [self.decode(name, shard) for name in names.split(b"\0")[:-1]]
 
 
