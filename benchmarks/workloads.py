@@ -56,13 +56,20 @@ def _ragged_sample(rng: random.Random) -> Fields:
     return {"cls": _label(rng), **{f"part{n}.txt": _text(rng, 50, 500) for n in sorted(extras)}}
 
 
+def _in_a_folder(index: int) -> str:
+    """Keys of varying length, as in ImageNet."""
+    return (
+        f"train/n{index * 7919 % 1000:08}/image_{index * 104_729 % 10 ** (3 + index % 5)}_{index}"
+    )
+
+
 @dataclass(frozen=True)
 class Workload:
     shards: int
     samples: int
     """In each shard."""
     sample: Callable[[random.Random], Fields]
-    key_prefix: str = ""
+    key: Callable[[int], str] = "{:09}".format
     format: int = tarfile.PAX_FORMAT
     shuffled_members: bool = False
     compression: str = ""
@@ -71,7 +78,8 @@ class Workload:
 WORKLOADS = {
     "small": Workload(64, 4000, small_sample),
     "images": Workload(32, 500, image_sample),
-    "unicode": Workload(8, 4000, small_sample, key_prefix="训练集/" + "很长的名字" * 8),
+    "unicode": Workload(8, 4000, small_sample, key=("训练集/" + "很长的名字" * 8 + "{:09}").format),
+    "folders": Workload(8, 4000, small_sample, key=_in_a_folder),
     "unsorted": Workload(8, 4000, small_sample, shuffled_members=True),
     "gnu": Workload(8, 4000, small_sample, format=tarfile.GNU_FORMAT),
     "gzip": Workload(4, 4000, small_sample, compression="gz"),
@@ -86,7 +94,7 @@ def write_shard(path: Path, workload: Workload, number: int) -> None:
     rng = random.Random(number)
     first = number * workload.samples
     members = [
-        (f"{workload.key_prefix}{index:09}.{field}", data)
+        (f"{workload.key(index)}.{field}", data)
         for index in range(first, first + workload.samples)
         for field, data in workload.sample(rng).items()
     ]

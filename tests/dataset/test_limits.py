@@ -13,8 +13,7 @@ from helpers import run_python, write_shards, write_tar
 
 from wids import ShardListDataset, arena, mounts
 from wids.rows import budget
-from wids.sources import paging
-from wids.sources.mapped import MappedSource
+from wids.sources import mapped, paging
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 NO_TORCH = 'import sys; sys.modules["torch"] = None\n'
@@ -189,9 +188,9 @@ def test_iteration_holds_a_bounded_number_of_bytes(tmp_path):
 def test_a_cold_batch_is_prefetched_and_a_warm_one_is_not(tmp_path, monkeypatch, io):
     (entry,) = write_shards(tmp_path, [2000], size=700)
     ds, advice = ShardListDataset([entry], io=io), []
-    madvise, fadvise = MappedSource._madvise, os.posix_fadvise
-    monkeypatch.setattr(MappedSource, "_madvise", lambda *a: advice.append(a[1]) or madvise(*a))
-    monkeypatch.setattr(os, "posix_fadvise", lambda *a: advice.append(a[3]) or fadvise(*a))
+    will_need, fadvise = mapped._will_need, os.posix_fadvise
+    monkeypatch.setattr(mapped, "_will_need", lambda *a: advice.append(a) or will_need(*a))
+    monkeypatch.setattr(os, "posix_fadvise", lambda *a: advice.append(a) or fadvise(*a))
     monkeypatch.setattr(paging, "disk", type(paging.disk)())
     monkeypatch.setattr(paging, "_LOOK_SECONDS", -1)
 
@@ -199,10 +198,15 @@ def test_a_cold_batch_is_prefetched_and_a_warm_one_is_not(tmp_path, monkeypatch,
         advice.clear()
         monkeypatch.setattr(paging, "_disk_activity", lambda: activity)
         assert ds.batch(indices)[".cls"].tolist() == list(indices)
-        return advice.count(mmap.MADV_WILLNEED if io == "map" else os.POSIX_FADV_WILLNEED)
+        return len(advice)
 
     assert prefetches(1, range(0, 2000, 20)) == 100
-    assert prefetches(1, range(1000)) == 0
+    assert [prefetches(1, range(0, 2000, 8)) for _ in range(3)] == [250, 250, 0]
+    assert prefetches(2, range(0, 2000, 20)) == 100
+    if io == "map":
+        advice.clear()
+        assert [ds[index][".cls"] for index in (900, 5, 70)] == [900, 5, 70]
+        assert len(advice) == 3
 
 
 @linux

@@ -18,6 +18,8 @@ from wids.rows.open_shards import PAUSE_SECONDS
 from wids.rows.rows import Column, RawColumns, Rows
 from wids.transforms import ToTuple, Transform
 
+_FEW_SAMPLES = 24
+"""Reading fewer one by one takes less time than the NumPy calls of a gather."""
 _COLUMN_SAMPLES = 2048
 _ITERATION_SAMPLES = 256
 _ITERATION_BYTES = 16 << 20
@@ -53,7 +55,10 @@ class Reader:
         return self._recover(index, failure, recover)
 
     def samples(self, indices: Ints) -> list[Any]:
-        raw = self._rows.gather(indices)
+        rows = self._rows
+        if len(indices) < _FEW_SAMPLES and not rows.layout.remote and rows.whole.is_in_memory():
+            return list(map(self.sample, indices.tolist()))
+        raw = rows.gather(indices)
         return self._finish(indices, raw, *decode_columns(raw, self._codecs, as_files=True))
 
     def batch(self, indices: Ints) -> Any:

@@ -80,7 +80,9 @@ def _by_kind(located: Located) -> Iterable[_Part]:
     if not len(table.owners):
         return []
     kinds = {type(sources[0])} if located.is_regular else set(map(type, sources))
-    return _parts(kinds, sources, table) if len(kinds) > 1 else [(kinds.pop(), sources, table, None)]
+    return (
+        _parts(kinds, sources, table) if len(kinds) > 1 else [(kinds.pop(), sources, table, None)]
+    )
 
 
 def _parts(kinds: set[type[Source]], sources: _SourcesOf, table: SpanTable) -> Iterator[_Part]:

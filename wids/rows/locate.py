@@ -180,7 +180,7 @@ def _locate_any(
             return join_names(np.frombuffer(keys.T.tobytes(), f"S{8 * width}").tolist())
         firsts = 8 * (records + 2 * widths - at.start.clip(0))
         bounds = zip(shards, firsts.tolist(), (firsts + (row_words[1] >> 32)).tolist(), strict=True)
-        return join_names([shard.index.buffer[first:last] for shard, first, last in bounds])
+        return join_names([bytes(shard.index.buffer[start:end]) for shard, start, end in bounds])
 
     return Located(shards, indices, rows, plans, plan_numbers, members, table, raw_keys, False)
 

@@ -17,6 +17,7 @@ from wids.forking import delay_fork
 from wids.rows import budget
 from wids.rows.opening import Opener, Parts
 from wids.rows.shard import Shard
+from wids.sources.mapped import MappedSource
 from wids.sources.proof import FileSource
 from wids.sources.source import StaleError
 
@@ -42,6 +43,8 @@ class OpenShards:
         self.quick_until = 0.0
         self._last_use = self._round_ends = 0.0
         self.accesses = self.opened = 0
+        self.are_all_mapped = True
+        """Whether every shard opened so far was memory-mapped."""
         self.changes = 0
         """How often a shard's index has been replaced. What was derived from it is then stale."""
         budget.register(self)
@@ -141,6 +144,7 @@ class OpenShards:
         shard = self.shards[number] = self._make(number, parts)
         shard.last_checked = monotonic()
         self.opened += isinstance(shard.source, FileSource)
+        self.are_all_mapped &= isinstance(shard.source, MappedSource)
         if self._most is not None:
             budget.close_oldest(self, len(self.shards) - self._most)
         budget.after_opening(shard)

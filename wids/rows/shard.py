@@ -12,7 +12,7 @@ from wids.errors import ShardError
 from wids.fields import Choices, FieldError, Sample
 from wids.index import container
 from wids.index.grouping import Ints
-from wids.index.stored import ROW, SPAN_BYTES, ShardIndex
+from wids.index.stored import ROW, SPAN_BYTES, ShardIndex, check_start
 from wids.ref import ShardRef
 from wids.rows.plans import MAX_REMEMBERED, Plan, Planner
 from wids.rows.rows import Converters
@@ -24,12 +24,13 @@ from wids.sources.proof import (
     long_name_fits,
     size_digits,
 )
-from wids.sources.source import Source, Span
+from wids.sources.source import Source, Span, pieces
 from wids.tar.entry import expand_sparse
 from wids.tar.header import BLOCK, MalformedError
 from wids.tar.members import terminators
 
 _MAX_QUICK_MEMBER_BYTES = 1 << 20
+_CLOSE_BYTES = 16 << 10
 
 
 class Addresses(NamedTuple):
@@ -201,6 +202,14 @@ class Shard:
     def spans(self, index: int) -> list[Span]:
         """The members that `read` would fetch."""
         return self._locate(index)[2]
+
+    def stretches(self, index: int) -> list[tuple[int, int]]:
+        """The start and end of each part of the shard that `read` touches."""
+        form, at, _ = self._find(index - self.first)
+        edges = form[0](self._table, self._records_at + at)[:-1]
+        if edges and max(edges) - min(edges) <= _CLOSE_BYTES:
+            return [(check_start(min(edges)), max(edges))]
+        return [piece[:2] for piece in pieces(self.spans(index), _CLOSE_BYTES)]
 
     def plan(self, shape: int, fields: Choices | None) -> Plan:
         start = self._shape_ends[shape - 1] + 1 if shape else 0

@@ -153,6 +153,10 @@ class ShardRows:
         """Goes up whenever a shard is found to have changed."""
         return self._open.changes
 
+    def is_in_memory(self) -> bool:
+        """Whether reads now come from the page cache, so that a batch has no waits to overlap."""
+        return self._open.are_all_mapped and not paging.disk.is_cold()
+
     def in_whole(self, indices: Ints) -> Ints:
         return indices
 
@@ -184,10 +188,18 @@ class ShardRows:
 
     def _sample_after_checks(self, number: int, index: int, converters: Converters) -> Sample:
         def read(shards: Sequence[Shard]) -> Sample:
-            if self._goes_quickly(shards[0], index):
-                self._open.allow_quick(number, shards[0])
-                return shards[0].read_mapped(index, converters)
-            return shards[0].read(index, converters)
+            (shard,) = shards
+            if not isinstance(shard.source, MappedSource):
+                return shard.read(index, converters)
+            shard.source.expect(in_order=(in_order := self._is_in_order(index)))
+            if not shard.is_quick:
+                return shard.read(index, converters)
+            if in_order or not paging.disk.is_cold():  # its pages come by read-ahead, or are here
+                self._open.allow_quick(number, shard)
+            else:
+                for start, end in shard.stretches(index):
+                    shard.source.prefetch(start, end)
+            return shard.read_mapped(index, converters)
 
         return self._open.read([number], read)
 
@@ -299,17 +311,11 @@ class ShardRows:
         if self.layout.remote:
             self._opener.downloads.close()
 
-    def _goes_quickly(self, shard: Shard, index: int) -> bool:
-        """Whether a single read needs no prefetching: its pages are here, or come by read-ahead.
-
-        Reads are in order if the index has advanced by just the number of samples read since.
-        """
-        if not isinstance(shard.source, MappedSource):
-            return False
-        lead = index - self.accesses
-        in_order, self._lead = lead == self._lead and self.fields is None, lead
-        shard.source.expect(in_order=in_order)
-        return (in_order or not paging.disk.is_cold(1)) and shard.is_quick
+    def _is_in_order(self, index: int) -> bool:
+        """Whether whole samples are read, and the index has advanced by just their number."""
+        lead, last_lead = index - self.accesses, self._lead
+        self._lead = lead
+        return lead == last_lead and self.fields is None
 
     def _shard_at(self, index: int) -> Shard:
         return self._open.get([self.numbering.shard_of(index)], for_reading=False)[0]

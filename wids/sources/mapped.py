@@ -1,7 +1,7 @@
 """Shards that are memory-mapped. They all lie in one arena, so a batch is gathered in one go."""
 
 import mmap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from time import monotonic
 
 import numpy as np
@@ -39,11 +39,17 @@ class MappedSource(FileSource):
         wanted = in_order or not self._has_small_members
         if wanted != self._reads_ahead:
             self._reads_ahead = wanted
-            self._madvise(mmap.MADV_NORMAL if wanted else mmap.MADV_RANDOM, 0, len(self.view))
+            advice = mmap.MADV_NORMAL if wanted else mmap.MADV_RANDOM
+            arena.SHARDS.memory.madvise(advice, self.offset, len(self.view))
+
+    def prefetch(self, start: int, end: int) -> None:
+        """Have the disk read these bytes in one request, and not a page at each fault."""
+        paging.disk.prefetch(_will_need, self.offset + start, self.offset + end)
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
-        if paging.disk.was_cold:
-            self._prefetch(spans)
+        if paging.disk.is_cold():
+            for first, last, _ in pieces(spans, mmap.PAGESIZE):
+                self.prefetch(first, last)
         began = monotonic()
         values = [self.view[span[0] : span[1]].tobytes() for span in spans]
         if not self.prove(spans, self.view) or monotonic() > began + _LONG_COPY_SECONDS:
@@ -68,9 +74,8 @@ class MappedSource(FileSource):
 
     @staticmethod
     def advise(sources: Sequence["MappedSource"], table: SpanTable) -> None:
-        if paging.disk.is_cold(len(sources)):
-            for source, (_, spans) in table.by_source(sources).items():
-                source._prefetch(spans)
+        if paging.disk.is_cold():
+            _prefetch(table.starts + table.offsets, table.ends + table.offsets, mmap.PAGESIZE)
 
     def sweep(self, table: SpanTable) -> list[bytes]:
         """`gather` for a pass over this shard alone. Call `prove_unchanged` afterwards."""
@@ -89,22 +94,21 @@ class MappedSource(FileSource):
                 self.prove(table.take(doubted).spans(), self.view)
 
     def prefetch_runs(self, starts: Ints, ends: Ints) -> None:
-        if len(starts) and paging.disk.is_cold(len(starts)):
-            starts, ends = np.sort(starts - BLOCK).clip(0), np.sort(ends)
-            breaks = np.flatnonzero(starts[1:] - ends[:-1] > _SWEEP_GAP_BYTES)
-            firsts, lasts = starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)]
-            self._will_need(zip(firsts.tolist(), lasts.tolist(), strict=True))
+        if len(starts) and paging.disk.is_cold():
+            _prefetch(starts + self.offset, ends + self.offset, _SWEEP_GAP_BYTES)
 
-    def _prefetch(self, spans: Sequence[Span]) -> None:
-        self._will_need(piece[:2] for piece in pieces(spans, mmap.PAGESIZE))
 
-    def _will_need(self, stretches: Iterable[tuple[int, int]]) -> None:
-        for start, size in paging.as_advice(stretches):
-            before = start % mmap.PAGESIZE
-            self._madvise(mmap.MADV_WILLNEED, start - before, size + before)
+def _prefetch(starts: Ints, ends: Ints, gap_bytes: int) -> None:
+    """Prefetch members of the arena with their headers, joining those that lie close together."""
+    starts, ends = np.sort(starts - BLOCK), np.sort(ends)
+    breaks = np.flatnonzero(starts[1:] - ends[:-1] > gap_bytes)
+    firsts, lasts = starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)]
+    for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
+        paging.disk.prefetch(_will_need, first, last)
 
-    def _madvise(self, advice: int, start: int, size: int) -> None:
-        arena.SHARDS.memory.madvise(advice, self.offset + start, size)
+
+def _will_need(start: int, size: int) -> None:
+    arena.SHARDS.memory.madvise(mmap.MADV_WILLNEED, start, size)
 
 
 def _all_shards() -> Memory:

@@ -4,12 +4,13 @@ Prefetching a batch (`MADV_WILLNEED`) lets the disk work on all of it at once. I
 call for each sample, which is more than a whole read from the page cache.
 """
 
+import mmap
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from time import monotonic
 
-_COOLING_SAMPLES = 512
-"""Prefetching hides the faults that show a cold cache, so it goes on for a while after the last."""
+_COOLING_ADVICE = 512
+"""Prefetching goes on for this many pieces of advice after the disk was last at work."""
 _ADVICE_BYTES = 128 << 10
 """Linux reads no more than the device's read-ahead for one piece of advice."""
 _LOOK_SECONDS = 0.001
@@ -29,28 +30,22 @@ else:
 
 class _Disk:
     def __init__(self) -> None:
-        self._activity = self._cold_samples = 0
+        self._activity = self._advice_left = 0
         self._next_look = 0.0
 
-    @property
-    def was_cold(self) -> bool:
-        return self._cold_samples > 0
-
-    def is_cold(self, samples: int) -> bool:
-        """Whether to prefetch for a read of this many samples."""
-        self._cold_samples -= samples
+    def is_cold(self) -> bool:
+        """Whether to prefetch."""
         if (now := monotonic()) > self._next_look:
             self._next_look = now + _LOOK_SECONDS
             if (activity := _disk_activity()) != self._activity:
-                self._activity, self._cold_samples = activity, _COOLING_SAMPLES
-        return self._cold_samples > 0
+                self._activity, self._advice_left = activity, _COOLING_ADVICE
+        return self._advice_left > 0
+
+    def prefetch(self, advise: Callable[[int, int], None], start: int, end: int) -> None:
+        """Call `advise` with the start and the size of pieces that cover these bytes."""
+        for at in range(start & -mmap.PAGESIZE, end, _ADVICE_BYTES):
+            self._advice_left -= 1
+            advise(at, min(_ADVICE_BYTES, end - at))
 
 
 disk = _Disk()
-
-
-def as_advice(stretches: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    """The start and the size of each piece of advice that these starts and ends need."""
-    for start, end in stretches:
-        for at in range(start, end, _ADVICE_BYTES):
-            yield at, min(_ADVICE_BYTES, end - at)

@@ -96,7 +96,7 @@ class PositionalSource(FileSource):
             return _gather_large(sources, table)
         by_source, starts = _plan_reads(sources, table)
         read = [bytes(BLOCK)]
-        for pieces_read in _for_each(by_source, len(sources), PositionalSource._read_pieces):
+        for pieces_read in _for_each(by_source, PositionalSource._read_pieces):
             read += pieces_read
         buffer = b"".join([*read, bytes(BLOCK)])
         memory = Memory(buffer, np.frombuffer(buffer, "<u8"), len(buffer) - BLOCK)
@@ -107,7 +107,7 @@ class PositionalSource(FileSource):
 
     @staticmethod
     def advise(sources: Sequence["PositionalSource"], table: SpanTable) -> None:
-        _for_each(_plan_reads(sources, table)[0], len(sources), lambda *_: None)
+        _for_each(_plan_reads(sources, table)[0], lambda *_: None)
 
     def _read_pieces(self, stretches: Stretches) -> list[bytes]:
         try:
@@ -128,8 +128,12 @@ class PositionalSource(FileSource):
     def _prefetch(self, stretches: Stretches) -> None:
         with suppress(OSError):  # the read will meet it again
             handle = self._open()
-            for start, size in paging.as_advice(stretches):
+
+            def will_need(start: int, size: int) -> None:
                 os.posix_fadvise(handle.descriptor, start, size, os.POSIX_FADV_WILLNEED)
+
+            for start, end in stretches:
+                paging.disk.prefetch(will_need, start, end)
 
     def _open(self) -> _Handle:
         return self._handle() or self._keep(open_regular(self.file.path or ""))
@@ -179,13 +183,12 @@ def _gather_large(sources: Sequence[PositionalSource], table: SpanTable) -> list
         for row, value in zip(rows, source.read(spans), strict=True):
             values[row] = value
 
-    _for_each(_plan_reads(sources, table)[0], len(sources), read)
+    _for_each(_plan_reads(sources, table)[0], read)
     return values
 
 
 def _for_each(
     by_source: dict[PositionalSource, Stretches],
-    samples: int,
     read: Callable[[PositionalSource, Stretches], T],
 ) -> list[T]:
     """Call `read` once the disk or the server has been asked for many sources' stretches.
@@ -193,7 +196,7 @@ def _for_each(
     One error names all the stale sources, so that the batch is read again only once.
     """
     results, causes = [], {}
-    is_cold, items = paging.disk.is_cold(samples), list(by_source.items())
+    is_cold, items = paging.disk.is_cold(), list(by_source.items())
     # No more at once than stay open, or each file would be opened twice.
     step = max(1, _most_descriptors())
     for some in (items[start : start + step] for start in range(0, len(items), step)):
