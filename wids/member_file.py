@@ -1,4 +1,4 @@
-"""The file that `ds.open` and `lazy=` give: its position, its buffers and its read-ahead."""
+"""The file that `ds.open` and `lazy=` give: its position and its buffers."""
 
 import io
 import operator
@@ -8,9 +8,6 @@ from threading import get_ident
 from types import TracebackType
 from typing import Any, NamedTuple, Protocol
 
-_REMOTE_AHEAD_BYTES = 1 << 20, 16 << 20
-"""The least and the most to read ahead. A request takes longer to start than a megabyte to come."""
-_LOCAL_AHEAD_BYTES = 0, 1 << 20
 _MAX_FETCH_BYTES = 32 << 20
 _MAX_BUFFERS, _MAX_BUFFERED_BYTES = 8, 32 << 20
 
@@ -28,7 +25,6 @@ class Piece(NamedTuple):
 
 class Opened(NamedTuple):
     size: int
-    is_remote: bool
     pieces: list[Piece]
     """What came with the member's header."""
 
@@ -37,8 +33,8 @@ class MemberReader(Protocol):
     def open(self) -> Opened:
         """Prove that the member is where its index says. This comes before any `read`."""
 
-    def read(self, start: int, end: int) -> Piece:
-        """At least these bytes, which lie inside the member."""
+    def read(self, start: int, end: int, run_bytes: int) -> Piece:
+        """At least these bytes of the member. The `run_bytes` before them were read in order."""
 
     def close(self) -> None: ...
 
@@ -84,8 +80,7 @@ class MemberFile(io.BufferedIOBase):
         self._refuse_if_closed()
         if self._size is None:
             with self._noting_failure():
-                self._size, is_remote, pieces = self._reader.open()
-            self._ahead_bytes = _REMOTE_AHEAD_BYTES if is_remote else _LOCAL_AHEAD_BYTES
+                self._size, pieces = self._reader.open()
             self._buffers = [(piece, piece.start) for piece in pieces]
         return self._size
 
@@ -163,12 +158,8 @@ class MemberFile(io.BufferedIOBase):
             if at == start + len(data):
                 run_start = since
 
-        # Reading as far ahead as the run is long wastes half of the bytes at most.
-        least, most = self._ahead_bytes
-        ahead = min(max(at - run_start, least), most) if run_start < at else 0
-        end = min(at + min(max(wanted, ahead), _MAX_FETCH_BYTES), self.size)
         with self._noting_failure():
-            piece = self._reader.read(at, end)
+            piece = self._reader.read(at, at + min(wanted, _MAX_FETCH_BYTES), at - run_start)
         del buffers[: 1 - _MAX_BUFFERS]
         while buffers and sum(len(held.data) for held, _ in buffers) > _MAX_BUFFERED_BYTES:
             del buffers[0]

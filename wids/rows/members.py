@@ -12,7 +12,6 @@ from wids.member_file import MemberFile, Opened, Piece
 from wids.rows.live import live_rows
 from wids.rows.plans import Wanted
 from wids.rows.shard import Shard
-from wids.sources.proof import FileSource
 from wids.sources.source import Span, StaleError
 
 if TYPE_CHECKING:
@@ -97,21 +96,20 @@ class ShardMember:
                 stacklevel=1,
             )
         self._shard = self._blocks = None
-        is_remote = not isinstance(shard.source, FileSource)
-        self._opened = Opened(len(data), is_remote, [Piece(0, memoryview(data))])
+        self._opened = Opened(len(data), [Piece(0, memoryview(data))])
         return self._opened
 
-    def read(self, start: int, end: int) -> Piece:
+    def read(self, start: int, end: int, run_bytes: int) -> Piece:
         def read_in(shard: Shard) -> Piece:
             if shard is not self._shard:
                 self._move_to(shard)
-            return self._opened_blocks().read(start, end)
+            return self._opened_blocks().read(start, end, run_bytes)
 
         # With hashes, a download that has finished or a fresh copy of a damaged one can take over.
         if self._opened_blocks().is_hashed:
             return self._rows.with_shard(self._place.number, read_in, for_reading=True)
         try:
-            return self._opened_blocks().read(start, end)
+            return self._opened_blocks().read(start, end, run_bytes)
         except StaleError as error:
             raise error.args[0] from None
 

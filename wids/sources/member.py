@@ -15,15 +15,12 @@ from wids.index.stored import BLOCK_BYTES, block_checks
 from wids.member_file import Opened, Piece
 from wids.sources.proof import FileSource, header_fits, long_name_fits
 from wids.sources.ranged import RangedSource
+from wids.sources.read_ahead import ReadAhead, Stretch
 from wids.sources.source import Span, StaleError
 from wids.tar.header import BLOCK
 
-_REQUEST_BYTES = 32 * BLOCK_BYTES
-"""A longer read is several requests at once."""
 _HEADER_BYTES = 2 * BLOCK
 """A long name is in the block before the header."""
-_INDEXED_AT_THE_END = (b".mp4", b".m4v", b".m4a", b".mov", b".npz", b".zip")
-"""Readers of these go to the end next, so that is fetched together with the first block."""
 
 
 class UnprovableError(Exception):
@@ -40,7 +37,8 @@ class MemberBlocks:
         self, source: FileSource | RangedSource, span: Span, hashes: NDArray[np.uint64] | None
     ) -> None:
         self._source, self._span, self._hashes = source, span, hashes
-        self._start, self._size = span[0], span[1] - span[0]
+        self._start, is_remote = span[0], isinstance(source, RangedSource)
+        self._read_ahead = ReadAhead(span[1] - span[0], span[2].lower(), is_remote)
         self._header_start = max(0, self._start - _HEADER_BYTES)
         self._header = b""
         self._tag: str | None = None
@@ -50,32 +48,23 @@ class MemberBlocks:
         """Whether each block is proved by its hash, so that any copy of the shard can serve."""
 
     def open(self) -> Opened:
-        source, stretches = self._source, [(0, BLOCK_BYTES)]
-        is_remote = isinstance(source, RangedSource)
-        if is_remote and self._span[2].lower().endswith(_INDEXED_AT_THE_END):
-            stretches.append(self._in_blocks(self._size - BLOCK_BYTES // 2, self._size))
-        if isinstance(source, RangedSource) and not self.is_hashed:
-            self._tag = source.tag_unless_in_replies()
-        pieces = self._read(stretches)
+        if isinstance(self._source, RangedSource) and not self.is_hashed:
+            self._tag = self._source.tag_unless_in_replies()
+        pieces = self._read(self._read_ahead.on_opening())
         # A cached copy that is evicted stays readable only while it is open.
-        self._handle = getattr(source, "handle", None)
-        return Opened(self._size, is_remote, pieces)
+        self._handle = getattr(self._source, "handle", None)
+        return Opened(self._read_ahead.size, pieces)
 
-    def read(self, start: int, end: int) -> Piece:
-        start, end = self._in_blocks(start, end)
-        step = _REQUEST_BYTES if isinstance(self._source, RangedSource) else end
-        pieces = self._read([(at, min(at + step, end)) for at in range(start, end, step)])
+    def read(self, start: int, end: int, run_bytes: int) -> Piece:
+        pieces = self._read(self._read_ahead.on_reading(start, end, run_bytes))
         if len(pieces) == 1:
             return pieces[0]
-        return Piece(start, memoryview(b"".join(piece.data for piece in pieces)))
+        return Piece(pieces[0].start, memoryview(b"".join(piece.data for piece in pieces)))
 
     def close(self) -> None:
         self._handle = None
 
-    def _in_blocks(self, start: int, end: int) -> tuple[int, int]:
-        return start - start % BLOCK_BYTES, min(end + -end % BLOCK_BYTES, self._size)
-
-    def _read(self, stretches: Sequence[tuple[int, int]]) -> list[Piece]:
+    def _read(self, stretches: Sequence[Stretch]) -> list[Piece]:
         source, offset = self._source, self._start
         in_shard = [
             (offset + start if start else self._header_start, offset + end)
