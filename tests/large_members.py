@@ -1,9 +1,11 @@
 """Shards whose members are large enough to be read in blocks."""
 
+import io
 import random
 from functools import cache
 
-from helpers import write_tar
+import numpy as np
+from helpers import require, write_tar
 
 SIZE = 2_500_001
 
@@ -31,3 +33,26 @@ def read_at(file, position, count=1000):
 def as_list(samples):
     """A `collate_fn`, here so that spawned workers can import it."""
     return samples
+
+
+@cache
+def real_video(seconds=12):
+    """An MP4 of 0.7 MB a second. Each frame is noise, but for a corner of its second times ten."""
+    av, buffer = require("av"), io.BytesIO()
+    pixels = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
+    with av.open(buffer, "w", format="mp4") as file:
+        stream = file.add_stream("mpeg4", 10, {"g": "1", "qmax": "1", "qmin": "1"})
+        stream.width, stream.height = 320, 240
+        for number in range(10 * seconds):
+            pixels[:32, :32] = number // 10 * 10
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        file.mux(stream.encode())
+    return buffer.getvalue()
+
+
+@cache
+def real_audio(format, seconds=200):
+    """Noise at 16 kHz, of 32 kB a second."""
+    buffer, samples = io.BytesIO(), np.frombuffer(video(0, 32_000 * seconds), np.int16)
+    require("soundfile").write(buffer, samples, 16_000, format=format)
+    return buffer.getvalue()

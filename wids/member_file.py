@@ -8,10 +8,12 @@ from threading import get_ident
 from types import TracebackType
 from typing import Any, NamedTuple, Protocol
 
+from wids.errors import WidsError
+
 _MAX_FETCH_BYTES = 32 << 20
 _MAX_BUFFERS, _MAX_BUFFERED_BYTES = 8, 32 << 20
 
-failed_reads: dict[int, Exception] = {}
+failed_reads: dict[int, WidsError] = {}
 """By thread, the last failure of any member file. A dataset looks here after each transform, since
 the library that was reading may have reworded the error, or dropped it."""
 
@@ -171,7 +173,9 @@ class MemberFile(io.BufferedIOBase):
         try:
             yield
         except Exception as error:
-            self._failure = failed_reads[get_ident()] = error
+            self._failure = error
+            if isinstance(error, WidsError):
+                failed_reads[get_ident()] = error
             raise
 
     def _refuse_if_closed(self) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from wids.codecs import depth
+from wids.member_file import MemberFile
 
 JPEG_START = b"\xff\xd8\xff"
 _COMMON_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "webp", "ppm", "pgm", "pbm", "pnm"})
@@ -201,12 +202,14 @@ class ImageDecoder:
         return pixels[..., 0] if mode == "L" else pixels
 
 
-def open_image(data: bytes | memoryview, page: int = 0) -> Image.Image:
+def open_image(data: bytes | memoryview | MemberFile, page: int = 0) -> Image.Image:
     """Read the header, and leave the pixels for `load`."""
+    file: Any = data if isinstance(data, MemberFile) else io.BytesIO(data)
     try:
-        image: Image.Image = Image.open(io.BytesIO(data))
+        image: Image.Image = Image.open(file)
     except UnidentifiedImageError:
-        start = bytes(data[:24])
+        file.seek(0)
+        start = file.read(24)
         raise ValueError(f"it is no image that Pillow reads: it begins {start!r}") from None
     if image.format in _NOT_STILL_IMAGES:
         raise ValueError(f"it holds {image.format} data, not an image")

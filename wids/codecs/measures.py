@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from wids.codecs.formats import decode_gzip, require_extra
 from wids.codecs.images import JPEG_START, open_image
+from wids.member_file import MemberFile
 
 Data = bytes | memoryview
 
@@ -24,6 +25,8 @@ _IS_JPEG_FRAME, _IS_JPEG_SKIPPED = (
 )
 """By a marker's second byte."""
 _JPEG_SEGMENT_BYTES = np.arange(_JPEG_SEGMENT.size)[:, None]
+_JPEG_HEADER_BYTES = 1 << 17
+"""Enough for a camera's EXIF data and thumbnail."""
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PNG_HEADER = struct.Struct(">16xII5xI")  # width, height, the chunk's CRC
 _MAX_NPY_HEADER_BYTES = 1 << 14
@@ -34,14 +37,15 @@ _UNKNOWN_FRAMES = (1 << 63) - 1
 
 class Measure(NamedTuple):
     names: tuple[str, ...]
-    read: Callable[[Data], tuple[Any, ...]]
+    read: Callable[[Data | MemberFile], tuple[Any, ...]]
     """A value for each name, or None where the member has none. Raises if it is damaged."""
     read_starts: Callable[[list[bytes]], NDArray[np.int64]] | None = None
     """`read` for the first bytes of many members, as (names, members); 0 where they do not tell."""
 
 
-def _image_size(data: Data) -> tuple[int, int]:
-    return _common_image_size(data) or open_image(data).size
+def _image_size(data: Data | MemberFile) -> tuple[int, int]:
+    start = data.read(_JPEG_HEADER_BYTES) if isinstance(data, MemberFile) else data
+    return _common_image_size(start) or open_image(data).size
 
 
 def _common_image_size(data: Data) -> tuple[int, int] | None:
@@ -85,8 +89,8 @@ def _common_image_sizes(starts: list[bytes]) -> NDArray[np.int64]:
     return sizes
 
 
-def _array_length(data: Data) -> tuple[int | None]:
-    header = io.BytesIO(data[:_MAX_NPY_HEADER_BYTES])
+def _array_length(data: Data | MemberFile) -> tuple[int | None]:
+    header = io.BytesIO(_start_of(data, _MAX_NPY_HEADER_BYTES))
     # Version 3 differs from 2 only in the encoding of a record's field names.
     is_first = np.lib.format.read_magic(header) == (1, 0)
     read = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
@@ -94,17 +98,17 @@ def _array_length(data: Data) -> tuple[int | None]:
     return (shape[0] if shape else None,)
 
 
-def _audio_duration(data: Data) -> tuple[float, int]:
-    with require_extra("soundfile", "audio").SoundFile(_InPlace(data)) as file:
+def _audio_duration(data: Data | MemberFile) -> tuple[float, int]:
+    with require_extra("soundfile", "audio").SoundFile(_as_file(data)) as file:
         if file.frames == _UNKNOWN_FRAMES:
             raise ValueError("it does not record its length. It is cut, or was written to a pipe")
         return file.frames / file.samplerate, file.frames
 
 
-def _media_duration(demuxer: str, data: Data) -> tuple[float, int | None, int | None]:
+def _media_duration(demuxer: str, data: Data | MemberFile) -> tuple[float, int | None, int | None]:
     av = require_extra("av", "video")
     # Left to guess the format, FFmpeg would follow a playlist to other files and URLs.
-    with av.open(_InPlace(data), "r", format=demuxer, metadata_errors="replace") as file:
+    with av.open(_as_file(data), "r", format=demuxer, metadata_errors="replace") as file:
         size = next(((each.width, each.height) for each in file.streams.video), (None, None))
         if file.duration is not None:
             return (file.duration / av.time_base, *size)
@@ -112,6 +116,14 @@ def _media_duration(demuxer: str, data: Data) -> tuple[float, int | None, int | 
         packets = (each for each in file.demux() if each.pts is not None)
         end = max((each.pts + (each.duration or 0)) * each.time_base for each in packets)
         return (float(end) - (file.start_time or 0) / av.time_base, *size)
+
+
+def _start_of(data: Data | MemberFile, count: int | None) -> Data:
+    return data.read(count) if isinstance(data, MemberFile) else data[:count]
+
+
+def _as_file(data: Data | MemberFile) -> io.RawIOBase | MemberFile:
+    return data if isinstance(data, MemberFile) else _InPlace(data)
 
 
 class _InPlace(io.RawIOBase):
@@ -138,7 +150,7 @@ class _InPlace(io.RawIOBase):
 
 
 def gzipped(inner: Measure) -> Measure:
-    return Measure(inner.names, lambda data: inner.read(decode_gzip(bytes(data))))
+    return Measure(inner.names, lambda data: inner.read(decode_gzip(bytes(_start_of(data, None)))))
 
 
 IMAGE = Measure(("width", "height"), _image_size, _common_image_sizes)

@@ -19,6 +19,7 @@ from wids.rows.shard import Shard
 from wids.sources.mapped import MappedSource
 from wids.sources.proof import FileSource
 from wids.tables.columns import BYTES, ColumnSpec
+from wids.tables.large_members import measure_large, with_measured
 from wids.tables.sweeping import MembersInPlace, copy_members
 from wids.tables.types import MisfitError, as_array
 from wids.tables.values import DamagedMemberError, values_of
@@ -55,12 +56,13 @@ def extract(
     try:
         for together in passes.values():
             columns: list[list[Any]] = [[] for _ in together]
-            for located in _batches(shard, indices, together[0]):
+            large = measure_large(shard, indices, together, beat)
+            for located in _batches(shard, np.delete(indices, list(large)), together[0]):
                 safe_point()
                 beat()
                 for column, values in zip(columns, _values(located, together, codec), strict=True):
                     column += values
-            for spec, values in zip(together, columns, strict=True):
+            for spec, values in zip(together, with_measured(columns, large), strict=True):
                 arrays[spec] = _typed(shard, indices, spec, values)
     finally:
         # Also in place of a complaint about a member that was being overwritten.
