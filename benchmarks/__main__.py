@@ -18,6 +18,13 @@ def _samplers(bench):
     return sampling.measure(bench.old_wids, bench.new_folder())
 
 
+def _clips(bench):
+    from benchmarks import clips  # it imports PyAV
+
+    yield from clips.counts(bench)
+    yield from clips.times(bench)
+
+
 def _tools(bench):
     from benchmarks import tools
 
@@ -41,6 +48,7 @@ SECTIONS = {
     "tables": [tables.json_value, tables.image_size],
     "joins": [joins.large_joins, joins.batches, joins.beside_lance],
     "remote": [remote.first_sample, remote.batches, remote.cached, hub.shuffled_epoch],
+    "clips": [_clips],
     "samplers": [_samplers],
     "tools": [_tools],
 }

@@ -47,11 +47,11 @@ _REMOTE = (
     + """
 files = fsspec.filesystem("http")
 size = files.size(url := f"{place}/0.tar")
-(member,) = tarfile.open(fileobj=files.open(url, size=size), mode="r:").getmembers()
+tar = tarfile.open(fileobj=files.open(url, size=size), mode="r:")
+(member,) = tar.getmembers()
 def theirs():
-    # No clip may profit from blocks that the one before it fetched.
-    return tarfile.ExFileObject(argparse.Namespace(fileobj=files.open(url, size=size)), member)
-import argparse
+    tar.fileobj = files.open(url, size=size)  # so that no clip has the blocks of the one before
+    return tar.extractfile(member)
 """
 )
 _LOCAL = _START + "def theirs():\n    return open(f'{place}/video.mp4', 'rb')\n"

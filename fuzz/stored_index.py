@@ -12,7 +12,7 @@ import numpy as np
 with atheris.instrument_imports(include=["wids"]):
     from wids.errors import WidsError
     from wids.index import container
-    from wids.index.stored import ShardIndex
+    from wids.index.stored import BLOCK_BYTES, LARGE_MEMBER_BYTES, ShardIndex
     from wids.reading.decode import FieldCodecs
     from wids.ref import ShardRef
     from wids.rows.locate import locate
@@ -20,8 +20,12 @@ with atheris.instrument_imports(include=["wids"]):
     from wids.rows.shard import Shard
     from wids.tar.names import NameCodec
 
-FIXTURE = Path(__file__).parent.parent / "tests" / "fixtures" / "v1"
-SOUNDS = [path.read_bytes() for path in sorted(FIXTURE.glob(".wids/*.idx"))]
+FIXTURES = Path(__file__).parent.parent / "tests" / "fixtures"
+SOUNDS = [
+    path.read_bytes()
+    for name in ("v1", "blocks-v2")
+    for path in sorted(FIXTURES.glob(f"{name}/.wids/*.idx"))
+]
 
 
 class Bounded:
@@ -44,13 +48,13 @@ def mutated(data):
     sound = data.PickValueInList(SOUNDS)
     if data.ConsumeIntInRange(0, 15) == 0:
         return sound[: data.ConsumeIntInRange(0, len(sound))] + data.ConsumeBytes(64)
-    sections = [bytearray(sound[part]) for part in container.unpack(sound[:8], sound, 5)]
+    sections = [bytearray(sound[part]) for part in container.unpack(sound[:8], sound, 5, 6)]
     for _ in range(data.ConsumeIntInRange(1, 5)):
         section = data.PickValueInList(sections)
         at, size = data.ConsumeIntInRange(0, len(section)), data.ConsumeIntInRange(0, 16)
         replaced = size if data.ConsumeBool() else data.ConsumeIntInRange(0, 200)
         section[at : at + replaced] = data.ConsumeBytes(size)
-    return container.pack(sound[:8], sections)
+    return container.pack(sound[:8], sections, version=len(sections) - 4)
 
 
 def test_one_input(raw):
@@ -69,6 +73,22 @@ def test_one_input(raw):
         assert located.keys(codec) == shard.all_keys()
         singly = sorted(span[:2] for row in rows for span in shard.spans(row))
         assert sorted(span[:2] for span in located.table.spans()) == singly
+    for row in rows:
+        check_members(shard, row)
+
+
+def check_members(shard, row):
+    """`ds.open` finds the same spans, and one hash for each block of a large member."""
+    index, width = shard.index, len(shard.all_fields(row))
+    members = shard.plan(index.shape_of(row), None).members
+    for member, (start, end, name, check) in zip(members, shard.spans(row), strict=True):
+        found = index.member_of(row, member.place, width)
+        assert found == (start, end, name.removesuffix(member.suffix), check)
+        if index.has_block_checks and end - start > LARGE_MEMBER_BYTES:
+            hashes = index.block_checks_of(row, member.place)
+            assert len(hashes) == len(range(start, end, BLOCK_BYTES))
+        else:
+            assert index.block_checks_of(row, member.place) is None
 
 
 if __name__ == "__main__":
