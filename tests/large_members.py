@@ -37,7 +37,7 @@ def as_list(samples):
 
 @cache
 def real_video(seconds=12):
-    """An MP4 of 0.7 MB a second. Each frame is noise, but for a corner of its second times ten."""
+    """An MP4 of 1.3 MB a second. Each frame is noise, but for a corner of its second times ten."""
     av, buffer = require("av"), io.BytesIO()
     pixels = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
     with av.open(buffer, "w", format="mp4") as file:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from wids.errors import WidsError as WidsError
     from wids.jobs.derive import derive as derive
     from wids.jobs.export import export as export
+    from wids.member_file import MemberFile as MemberFile
     from wids.sampling.bucket_batches import BucketBatchSampler as BucketBatchSampler
     from wids.sampling.samplers import ChunkedSampler as ChunkedSampler
     from wids.sampling.samplers import DistributedChunkedSampler as DistributedChunkedSampler
@@ -44,6 +45,7 @@ _HOMES = {
     "JoinError": "errors",
     "KeyLookupError": "errors",
     "MMIndexedTar": "tar.reader",
+    "MemberFile": "member_file",
     "SampleError": "errors",
     "SamplerStateError": "errors",
     "ShardError": "errors",

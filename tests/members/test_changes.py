@@ -3,8 +3,10 @@
 import os
 import shutil
 
+import fsspec
 import pytest
-from helpers import cached_shards, require, wait_until
+import real_servers
+from helpers import cached_shards, require
 from large_members import SIZE, read_at, video, write_videos
 
 from wids import ShardError, ShardListDataset, WidsError, create_descriptor
@@ -75,16 +77,20 @@ def test_a_server_without_etags_is_held_to_the_header(shard, opened, server):
         read_at(file, FAR // 2)
 
 
-def test_a_store_whose_replies_have_no_etag_is_asked_for_it(shard, folder):
-    memory = require("fsspec").filesystem("memory")
+def test_an_object_that_is_replaced_in_s3(tmp_path, shard, folder):
+    require("s3fs")
     create_descriptor(folder, folder / "d.json", md5=False)
-    memory.put(str(folder), root := f"/{folder.parent.name}", recursive=True)
-    file = ShardListDataset(f"memory://{root[1:]}/d.json", remote="range").open(1, "bin")
-    assert read_at(file, FAR) == video(1)[FAR : FAR + 1000]
-    memory.put(str(other_shard(shard, keys="cab")), f"{root}/0.tar")
-    with pytest.raises(ShardError, match="changed while"):
-        read_at(file, FAR // 2)
-    memory.rm(root, recursive=True)
+    with real_servers.minio(tmp_path / "minio") as url:
+        options = {"endpoint_url": url, "key": "testkey", "secret": "testsecret"}
+        store = fsspec.filesystem("s3", skip_instance_cache=True, **options)
+        store.mkdir("bucket")
+        store.put(str(folder), "bucket/data", recursive=True)
+        ds = ShardListDataset("s3://bucket/data/d.json", storage_options=options, remote="range")
+        file = ds.open(1, "bin")
+        assert read_at(file, FAR) == video(1)[FAR : FAR + 1000]
+        store.put(str(other_shard(shard)), "bucket/data/0.tar")
+        with pytest.raises(ShardError, match="changed while"):
+            read_at(file, FAR // 2)
 
 
 @pytest.mark.parametrize("options", [{}, {"io": "read"}, {"remote": "range"}])
@@ -141,10 +147,10 @@ def test_eviction_does_not_disturb_it(shard, opened, cache, monkeypatch, md5, io
     assert file.read() == video(1)
 
 
-def test_it_moves_to_a_download_that_has_finished(shard, opened, server, cache):
-    file = opened(md5=True, remote="auto").open(1, "bin")
-    opened(md5=True, remote="download")[0]
-    wait_until(lambda: cached_shards(cache))
+@pytest.mark.parametrize("md5, check", [(True, True), (True, False), (False, True)])
+def test_it_moves_to_a_finished_download_that_hashes_prove(shard, opened, server, md5, check):
+    file = opened(md5=md5, check=check, remote="auto").open(1, "bin")
+    opened(md5=md5, remote="download")[0]
     server.log.clear()
     assert file.read() == video(1)
-    assert sum(request.sent for request in server.log) <= 1
+    assert (sum(request.sent for request in server.log) <= 1) == (md5 and check)

@@ -9,8 +9,7 @@ from helpers import fields_of, require, run_python, write_tar
 from large_members import as_list, read_at, video, write_videos
 
 import wids
-from wids import ShardError, ShardListDataset
-from wids.member_file import MemberFile
+from wids import MemberFile, ShardError, ShardListDataset
 
 WAYS = {
     "ds[i]": lambda ds: [ds[i] for i in range(len(ds))],
@@ -149,6 +148,11 @@ def test_writing_takes_the_whole_member(tmp_path, shard, opened):
     exported = wids.export(ds, tmp_path / "exported" / "%d.tar")
     for copy in (exported, ShardListDataset(tmp_path / "written-0.tar")):
         assert list(map(fields_of, copy)) == list(map(fields_of, opened()))
+
+
+def test_a_notebook_shows_lazy_fields(folder, opened):
+    write_tar(folder / "0.tar", [("a.txt", b"a caption")])
+    assert "a caption" in opened(lazy="txt")._repr_html_()
 
 
 def test_lazy_names_fields(folder):

@@ -18,6 +18,7 @@ from wids.errors import WidsError, printable
 from wids.fields import Sample, is_field
 from wids.index.grouping import Ints
 from wids.reading.assemble import as_samples
+from wids.reading.lazy import with_files_read
 from wids.rows.rows import Rows
 
 Facts = list[tuple[str, str]]
@@ -97,7 +98,7 @@ def for_notebook(rows: Rows) -> str:
 def stored_samples(rows: Rows, indices: Ints) -> list[Sample]:
     """Samples whose fields are `bytes`, and whose joined columns are values."""
     raw = rows.gather(indices)
-    return as_samples(raw, raw.columns)
+    return as_samples(raw, with_files_read(raw))
 
 
 def _card(sample: Sample) -> str:

@@ -9,8 +9,8 @@ from xxhash import xxh3_128
 from wids.fields import Sample
 from wids.index.grouping import Ints
 from wids.joins.source import joins_of
-from wids.member_file import MemberFile
 from wids.reading.assemble import SAMPLE_NAMES, as_samples
+from wids.reading.lazy import with_files_read
 from wids.rows.rows import Rows
 from wids.rows.versions import joint_version, shard_versions
 
@@ -23,10 +23,7 @@ def raw_samples(rows: Rows, indices: Ints) -> Iterator[Sample]:
     while len(indices):
         count = rows.count_fitting(indices[:_READ_SAMPLES], _READ_BYTES)
         raw, indices = rows.gather(indices[:count]), indices[count:]
-        for sample in as_samples(raw, raw.columns):
-            for name, value in sample.items() if raw.has_files else ():
-                sample[name] = value.getvalue() if type(value) is MemberFile else value
-            yield sample
+        yield from as_samples(raw, with_files_read(raw))
 
 
 def version_of(rows: Rows, indices: Ints) -> str | None:

@@ -104,3 +104,13 @@ def converted_sample(raw: RawColumns, converters: Converters) -> Sample:
         except Exception as error:
             raise FieldError.decoding(field, error) from error
     return sample
+
+
+def with_files_read(raw: RawColumns) -> dict[str, Column]:
+    """The columns as they would be without `lazy=`."""
+    if not raw.has_files:
+        return raw.columns
+    return {
+        name: Column([each.getvalue() if type(each) is MemberFile else each for each in values], at)
+        for name, (values, at) in raw.columns.items()
+    }

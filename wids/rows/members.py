@@ -12,11 +12,11 @@ from wids.member_file import MemberFile, Opened, Piece
 from wids.rows.live import live_rows
 from wids.rows.plans import Wanted
 from wids.rows.shard import Shard
+from wids.sources.member import MemberBlocks, UnprovableError
 from wids.sources.source import Span, StaleError
 
 if TYPE_CHECKING:
     from wids.rows.shards import ShardRows
-    from wids.sources.member import MemberBlocks
 
 
 class Place(NamedTuple):
@@ -43,10 +43,8 @@ def open_member(rows: "ShardRows", index: int, name: str) -> MemberFile | None:
     return rows.with_shard(number, open_in, for_reading=True)
 
 
-def blocks_of(shard: Shard, row: int, member: Wanted, check: bool) -> "MemberBlocks | None":
+def blocks_of(shard: Shard, row: int, member: Wanted, check: bool) -> MemberBlocks | None:
     """None for a member that has to be read whole, or is too small for blocks to save time."""
-    from wids.sources.member import MemberBlocks  # most programs never pay for its imports
-
     span, hashes = _span_of(shard, row, member), shard.index.block_checks_of(row, member.place)
     if member.is_sparse or span[1] - span[0] <= LARGE_MEMBER_BYTES:
         return None
@@ -76,8 +74,6 @@ class ShardMember:
         return opened
 
     def open_in(self, shard: Shard) -> Opened:
-        from wids.sources.member import UnprovableError
-
         member, row = self._find_in(shard), self._place.row
         self._shard, self._span = shard, _span_of(shard, row, member)
         self._blocks = blocks_of(shard, row, member, self._rows.options.check)
@@ -100,26 +96,24 @@ class ShardMember:
         return self._opened
 
     def read(self, start: int, end: int, run_bytes: int) -> Piece:
-        def read_in(shard: Shard) -> Piece:
-            if shard is not self._shard:
-                self._move_to(shard)
-            return self._opened_blocks().read(start, end, run_bytes)
+        if (blocks := self._blocks) is None:
+            raise ValueError("I/O operation on closed file.")
+
+        def read_in(shard: Shard) -> Piece | None:
+            moved = self._blocks if shard is self._shard else self._move_to(shard)
+            return None if moved is None else moved.read(start, end, run_bytes)
 
         # With hashes, a download that has finished or a fresh copy of a damaged one can take over.
-        if self._opened_blocks().is_hashed:
-            return self._rows.with_shard(self._place.number, read_in, for_reading=True)
+        number = self._place.number
+        if blocks.is_hashed and (piece := self._rows.with_shard(number, read_in, for_reading=True)):
+            return piece
         try:
-            return self._opened_blocks().read(start, end, run_bytes)
+            return blocks.read(start, end, run_bytes)
         except StaleError as error:
             raise error.args[0] from None
 
     def close(self) -> None:
         self._shard = self._blocks = self._opened = None
-
-    def _opened_blocks(self) -> "MemberBlocks":
-        if self._blocks is None:
-            raise ValueError("I/O operation on closed file.")
-        return self._blocks
 
     def _find_in(self, shard: Shard) -> Wanted:
         _, row, key, field = self._place
@@ -131,13 +125,14 @@ class ShardMember:
             f"{shard.ref.label} no longer has {key + field!r} where it was. Read the sample again."
         )
 
-    def _move_to(self, shard: Shard) -> None:
+    def _move_to(self, shard: Shard) -> MemberBlocks | None:
+        """Read from another state of the shard from now on, if its hashes prove the same member."""
         member, row = self._find_in(shard), self._place.row
         blocks = blocks_of(shard, row, member, self._rows.options.check)
-        if blocks is not None and _span_of(shard, row, member) == self._span and blocks.is_hashed:
-            self._shard, self._blocks = shard, blocks
-            return
-        raise ShardChangedError.of(shard.ref.label)
+        if blocks is None or not blocks.is_hashed or _span_of(shard, row, member) != self._span:
+            return None
+        self._shard, self._blocks = shard, blocks
+        return blocks
 
 
 def _span_of(shard: Shard, row: int, member: Wanted) -> Span:

@@ -6,6 +6,7 @@ file's `stat` or the server's ETag, and lacking an ETag by the header still bein
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +15,12 @@ from wids.errors import ShardChangedError
 from wids.index.stored import BLOCK_BYTES, block_checks
 from wids.member_file import Opened, Piece
 from wids.sources.proof import FileSource, header_fits, long_name_fits
-from wids.sources.ranged import RangedSource
 from wids.sources.read_ahead import ReadAhead, Stretch
 from wids.sources.source import Span, StaleError
 from wids.tar.header import BLOCK
+
+if TYPE_CHECKING:  # local data never pays for its imports
+    from wids.sources.ranged import RangedSource
 
 _HEADER_BYTES = 2 * BLOCK
 """A long name is in the block before the header."""
@@ -34,21 +37,21 @@ class MemberBlocks:
     """
 
     def __init__(
-        self, source: FileSource | RangedSource, span: Span, hashes: NDArray[np.uint64] | None
+        self, source: "FileSource | RangedSource", span: Span, hashes: NDArray[np.uint64] | None
     ) -> None:
         self._source, self._span, self._hashes = source, span, hashes
-        self._start, is_remote = span[0], isinstance(source, RangedSource)
+        self._start, is_remote = span[0], not isinstance(source, FileSource)
         self._read_ahead = ReadAhead(span[1] - span[0], span[2].lower(), is_remote)
         self._header_start = max(0, self._start - _HEADER_BYTES)
         self._header = b""
         self._tag: str | None = None
         self._handle: object = None
-        is_wanted = isinstance(source, RangedSource) or source.checks_all
+        is_wanted = not isinstance(source, FileSource) or source.checks_all
         self.is_hashed = hashes is not None and is_wanted
         """Whether each block is proved by its hash, so that any copy of the shard can serve."""
 
     def open(self) -> Opened:
-        if isinstance(self._source, RangedSource) and not self.is_hashed:
+        if not isinstance(self._source, FileSource) and not self.is_hashed:
             self._tag = self._source.tag_unless_in_replies()
         pieces = self._read(self._read_ahead.on_opening())
         # A cached copy that is evicted stays readable only while it is open.
@@ -70,7 +73,7 @@ class MemberBlocks:
             (offset + start if start else self._header_start, offset + end)
             for start, end in stretches
         ]
-        if isinstance(source, RangedSource):
+        if not isinstance(source, FileSource):
             read, tags = source.read_stretches(in_shard, self._prove)
         else:
             read, tags = [source.read_stretch(*stretch) for stretch in in_shard], set()
@@ -104,7 +107,7 @@ class MemberBlocks:
 
     def _prove_same_version(self, tags: set[str]) -> None:
         source, stretch = self._source, (self._header_start, self._start)
-        if isinstance(source, RangedSource):
+        if not isinstance(source, FileSource):
             if (asked := source.tag_unless_in_replies()) is not None:
                 tags = {asked}
             if self._tag is None:
