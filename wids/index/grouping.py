@@ -42,8 +42,11 @@ class Samples(NamedTuple):
 
 def find_key_ends(names: bytes, key_dot: str) -> Ints:
     """For each NUL-terminated name, the offset of its field's dot; -1 if it is in no sample."""
+    return _find_dots(names, terminators(names), key_dot)
+
+
+def _find_dots(names: bytes, ends: Ints, key_dot: str) -> Ints:
     letters = np.frombuffer(names, np.uint8)
-    ends = terminators(names)
     file_names = np.append(0, ends + 1)[:-1]
     slashes = np.append(-1, np.flatnonzero(letters == ord("/")))
     if len(slashes) > 1:
@@ -62,10 +65,10 @@ def find_key_ends(names: bytes, key_dot: str) -> Ints:
 
 def group(members: Members, rules: Rules, shard: str) -> Samples:
     """Group members, already renamed, into samples."""
-    dots = find_key_ends(members.names, rules.key_dot)
+    ends = terminators(members.names)
+    dots = _find_dots(members.names, ends, rules.key_dot)
     if (dots < 0).any():
-        members = members.keep(dots >= 0)
-        dots = find_key_ends(members.names, rules.key_dot)
+        return group(members.keep(dots >= 0), rules, shard)
     if len(dangling := np.flatnonzero(members.flags & DANGLING)):
         name = rules.codec.decode(members.name_list()[dangling[0]], shard)
         raise ShardError(
@@ -73,7 +76,6 @@ def group(members: Members, rules: Rules, shard: str) -> Samples:
             "Pack the shard with `tar --dereference`, or drop the member with rename=."
         )
 
-    ends = terminators(members.names)
     keys = _cut(members.names, np.append(0, ends + 1)[:-1], dots)
     paths = keys
     if may_differ_in_spelling(members.names):
@@ -123,15 +125,21 @@ def _cut(names: bytes, starts: Ints, ends: Ints) -> NDArray[Any]:
 
 
 def _run_starts(values: NDArray[Any]) -> Ints:
-    return np.flatnonzero(np.append(len(values) > 0, values[1:] != values[:-1]))
+    if values.dtype.kind == "S":  # NumPy compares words ten times as fast as strings
+        words = values.view(np.uint64).reshape(-1, values.itemsize // 8).T.copy()
+        differs = (words[:, 1:] != words[:, :-1]).any(axis=0)
+    else:
+        differs = values[1:] != values[:-1]
+    return np.flatnonzero(np.append(len(values) > 0, differs))
 
 
 def _leaders(keys: NDArray[Any]) -> Ints:
     """For each key, where it first appears."""
     firsts = heads = _run_starts(keys)
     runs = keys[heads]
-    if not (runs[1:] > runs[:-1]).all():  # in ascending order, no key can have come before
-        firsts = heads[_first_positions(runs.tolist(), len(heads))]
+    is_ascending = (runs[1:] > runs[:-1]).all()  # then no key can have come before
+    if not is_ascending and len(set(listed := runs.tolist())) < len(runs):
+        firsts = heads[_first_positions(listed, len(heads))]
     return firsts.repeat(np.diff(heads, append=len(keys)))
 
 

@@ -48,7 +48,7 @@ def parse_run(run: Run, file_bytes: int) -> Entries:
     understood, name_starts, name_ends = _find_long_names(run, first[extended])
     plain[extended] = understood
 
-    names: list[bytes] = run.headers["name"][last].tolist()
+    names: list[bytes] = _short_names(run.headers["name"][last])
     for entry in np.flatnonzero(run.headers["prefix"][last]).tolist():
         names[entry] = tar.stored_name(run.headers[last[entry]].tobytes())
     long = np.flatnonzero(understood & (name_ends > name_starts))
@@ -61,6 +61,14 @@ def parse_run(run: Run, file_bytes: int) -> Entries:
         if tar.until_nul(names[entry]).endswith(b"/"):
             plain[entry] = False  # a v7 folder
     return Entries(run.offsets[first], plain, is_file, names, starts, ends)
+
+
+def _short_names(fields: NDArray[np.bytes_]) -> list[bytes]:
+    """NumPy strips padding a byte at a time, so first cut the fields where all hold a NUL."""
+    letters = fields.view(np.uint8).reshape(-1, fields.itemsize)
+    width = next((at for at in (16, 32, 48, 64) if not letters[:, at].any()), fields.itemsize)
+    names: list[bytes] = np.ndarray(len(fields), f"S{width}", fields, 0, fields.strides).tolist()
+    return names
 
 
 def _byte_set(members: bytes) -> Mask:
