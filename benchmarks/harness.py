@@ -6,12 +6,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.readers import OLD, OURS, RELEASE
+from benchmarks.readers import OLD, OURS, RELEASE, library_of
 
 ROOT = Path(__file__).resolve().parent.parent
 ROUNDS = 7
@@ -64,7 +65,7 @@ class Bench:
     @contextmanager
     def process(self, name, folder, cache=None):
         """Start a library's process, and give a function that runs a trial in it."""
-        target = self.data / "converted" / folder.name / name
+        target = self.data / "converted" / folder.name / library_of(name)
         with subprocess.Popen(
             [sys.executable, "-m", "benchmarks.trials", name, folder, target],
             env=self.environment(name, cache),
@@ -86,10 +87,15 @@ class Bench:
         folder = self.workload(workload)
         with ExitStack() as stack:
             sides = {name: stack.enter_context(self.process(name, folder)) for name in options}
-            for name, ask in sides.items():
+            for ask in sides.values():
                 ask("convert")
-                ask("load", options[name])
-            digests = {name: ask("warm" if check else "touch") for name, ask in sides.items()}
+
+            def prepare(name):
+                sides[name]("load", options[name])
+                return sides[name]("warm" if check else "touch")
+
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                digests = dict(zip(sides, pool.map(prepare, sides), strict=True))
             if len(set(digests.values())) != 1:
                 raise RuntimeError(f"The libraries disagree about {workload}: {digests}")
             yield sides
@@ -102,7 +108,16 @@ def race(sides, trial, count, rounds=ROUNDS, first_touch=False):
         for name, ask in sides.items():
             command = ("first_touch", seed, count, trial) if first_touch else (trial, seed, count)
             rates[name].append(ask(*command))
-    return {name: statistics.median(values) for name, values in rates.items()}
+    return at_their_best({name: statistics.median(values) for name, values in rates.items()})
+
+
+def at_their_best(rates):
+    """Add, for each library that ran with several settings, its highest rate."""
+    best = dict(rates)
+    for name, rate in rates.items():
+        if library_of(name) in rates:
+            best[library_of(name)] = max(rate, best[library_of(name)])
+    return best
 
 
 def compared(measure, values, peer, target, unit="samples/s", less_is_better=False):
@@ -113,6 +128,11 @@ def compared(measure, values, peer, target, unit="samples/s", less_is_better=Fal
     if target is None:
         return row | {"ratio": ratio, "target": "", "met": True}
     return row | {"ratio": ratio, "target": f"{target:.3g}x", "met": ratio >= target}
+
+
+def detail(row):
+    """A row that is printed, and left out of the manual."""
+    return row | {"is_detail": True}
 
 
 def bounded(measure, ours, unit, most):

@@ -14,6 +14,11 @@ def entries_of(folder):
     return json.loads((folder / "list.json").read_text())
 
 
+def library_of(name):
+    """A name such as "bagz, 2 threads" is one setting of a library."""
+    return name.partition(",")[0]
+
+
 def _members(path):
     with tarfile.open(path) as tar:
         return [(m.name, m.offset_data, m.size) for m in tar]
@@ -86,9 +91,6 @@ class OldWids(Ours):
         )
         self.one = self.ds.__getitem__
 
-    def labels(self, indices):
-        return [int(self.one(index)[".cls"].read()) for index in indices]
-
 
 class BareCopy(Reader):
     """Slices of a map at offsets that are already known: the floor for any reader that copies."""
@@ -159,12 +161,12 @@ class Bagz(Reader):
             for sample in _samples(folder):
                 writer.write(msgpack.packb(sample))
 
-    def __init__(self, folder, target):
+    def __init__(self, folder, target, threads=1):
         import bagz
         import msgpack
 
         options = bagz.Reader.Options(
-            limits_storage=bagz.LimitsStorage.IN_MEMORY, max_parallelism=1
+            limits_storage=bagz.LimitsStorage.IN_MEMORY, max_parallelism=threads
         )
         self._reader, self._unpack = bagz.Reader(str(target / "data.bag"), options), msgpack.unpackb
 
@@ -175,9 +177,6 @@ class Bagz(Reader):
         return list(map(self._unpack, self._reader.read_indices(indices)))
 
     columns = batch
-
-    def labels(self, indices):
-        return [int(sample["cls"]) for sample in self.batch(indices)]
 
 
 class ArrayRecord(Reader):
@@ -216,11 +215,14 @@ class Granular(Reader):
             for sample in _samples(folder):
                 writer.append(sample, flush=False)
 
-    def __init__(self, folder, target):
+    def __init__(self, folder, target, fields=None):
         import granular
 
         reader = granular.DatasetReader(target, None, cache_keys=tuple(_field_names(folder)))
         self.one = reader.__getitem__
+        if fields:
+            self.one = lambda index: reader[index, (fields,)]
+        self.labels = lambda indices: [int(reader[index, ("cls",)]["cls"]) for index in indices]
 
 
 class Litdata(Reader):

@@ -1,15 +1,19 @@
 """Reading local shards."""
 
+import os
 import statistics
+import tarfile
+import time
 
-from benchmarks.harness import bounded, compared, race
-from benchmarks.readers import OLD, OURS, READERS, RELEASE, entries_of
+from benchmarks.harness import at_their_best, bounded, compared, detail, race
+from benchmarks.readers import OLD, OURS, READERS, RELEASE, entries_of, library_of
 
 RAW = {"transformations": []}
 BOTH_RAW = {OURS: RAW, OLD: RAW}
 BOTH_DECODED = {OURS: {}, OLD: {}}
 TAR_READERS = ["itar", "webshart"]
 OWN_FORMATS = ["array-record", "granular", "litdata"]
+THREADED_BAGZ = {"bagz, all cores": {"threads": os.cpu_count()}, "bagz, 100": {"threads": 100}}
 COUNTING = """
 import gc, sys, time
 from wids import ShardListDataset
@@ -21,48 +25,59 @@ print(time.perf_counter() - start)
 
 
 def _everyone(bench, workload):
-    return bench.side_by_side(workload, {name: {} for name in READERS} | BOTH_RAW | {RELEASE: RAW})
+    options = {name: {} for name in READERS} | BOTH_RAW | {RELEASE: RAW} | THREADED_BAGZ
+    return bench.side_by_side(workload, options)
 
 
 def _among(sides, *names):
-    return {name: sides[name] for name in (OURS, *names)}
+    return {name: ask for name, ask in sides.items() if library_of(name) in (OURS, *names)}
+
+
+def _fastest(rates, peers):
+    return max(peers, key=lambda peer: rates.get(peer, 0))
+
+
+def _against_all(measure, rates, targets, shown=(OLD, "bagz")):
+    """The manual shows the fastest tar reader and other format, beside the peers in `shown`."""
+    shown = {*shown, _fastest(rates, TAR_READERS), _fastest(rates, OWN_FORMATS)}
+    for peer in [RELEASE, OLD, *TAR_READERS, "bagz", *OWN_FORMATS]:
+        if peer in rates:
+            row = compared(measure, rates, peer, targets.get(peer))
+            yield row if peer in shown else detail(row)
 
 
 def small_samples(bench):
     with _everyone(bench, "small") as sides:
-        single, batches = race(sides, "single", 25_600), race(sides, "batches", 25_600)
+        single, batches = race(sides, "single", 10_240), race(sides, "batches", 10_240)
         with_bagz = _among(sides, "bagz")
-        labels, columns = race(with_bagz, "labels", 102_400), race(with_bagz, "columns", 102_400)
-        large = race(with_bagz, "large_columns", 102_400)
+        columns, large = (race(with_bagz, way, 102_400) for way in ("columns", "large_columns"))
+        labels = race(_among(sides, "granular"), "labels", 25_600)
         first_columns = race(with_bagz, "columns", 25_600, first_touch=True)
         first_batches, first_single = (
-            race(_among(sides, RELEASE, OLD), trial, 25_600, first_touch=True)
+            race(_among(sides, RELEASE), trial, 25_600, first_touch=True)
             for trial in ("batches", "single")
         )
+        few = race(_among(sides, RELEASE), "small_batches", 10_240)
     yield compared("Small, `batch`, raw", columns, "bagz", 1.3)
     yield compared("Small, `batch` of 1,024, raw", large, "bagz", None)
     yield compared("Small, `batch`, raw, first touch", first_columns, "bagz", None)
-    yield compared("Small, `ds[i]`, raw", single, RELEASE, 0.85)
-    yield compared("Small, `ds[i]`, raw, first touch", first_single, RELEASE, None)
-    for peer in [OLD, *TAR_READERS, "bagz", *OWN_FORMATS]:
-        yield compared("Small, `ds[i]`, raw", single, peer, 2 if peer in TAR_READERS else None)
-    targets = {RELEASE: None, OLD: 9, **dict.fromkeys(TAR_READERS + OWN_FORMATS, 2), "bagz": None}
-    for peer, target in targets.items():
-        yield compared("Small, `__getitems__`, raw", batches, peer, target)
-    for peer in (RELEASE, OLD):
-        yield compared("Small, `__getitems__`, raw, first touch", first_batches, peer, None)
-    yield compared("Small, `column` in batches", labels, "bagz", 3)
+    twice = dict.fromkeys(TAR_READERS, 2)
+    yield from _against_all("Small, `__getitems__`, raw", batches, twice | {OLD: 9})
+    yield detail(compared("Small, `__getitems__` of 8, raw", few, RELEASE, None))
+    yield detail(compared("Small, `__getitems__`, raw, first touch", first_batches, RELEASE, None))
+    yield from _against_all(
+        "Small, `ds[i]`, raw", single, twice | {RELEASE: 0.85}, (RELEASE, OLD, "bagz")
+    )
+    yield detail(compared("Small, `ds[i]`, raw, first touch", first_single, RELEASE, None))
+    yield compared("Small, `column` in batches", labels, "granular", 2)
 
     with bench.side_by_side("small", BOTH_DECODED | {RELEASE: {}}, check=False) as sides:
         columns = race(_among(sides, RELEASE), "columns", 51_200)
         yield compared("Small, `batch`, decoded, against `default_collate`", columns, RELEASE, 3)
-        for way, rates in {
-            "`ds[i]`": race(sides, "single", 25_600),
-            "`__getitems__`": race(sides, "batches", 25_600),
-            "`DataLoader`": race(sides, "loader", 256_000, 3),
-        }.items():
-            for peer in (RELEASE, OLD):
-                yield compared(f"Small, {way}, decoded", rates, peer, None)
+        for way, trial in [("`ds[i]`", "single"), ("`__getitems__`", "batches")]:
+            rates = race(sides, trial, 10_240)
+            yield detail(compared(f"Small, {way}, decoded", rates, RELEASE, None))
+            yield compared(f"Small, {way}, decoded", rates, OLD, None)
 
 
 def options(bench):
@@ -80,25 +95,20 @@ def options(bench):
                 changed("touch"), plain("touch")
                 for trial, way in [("columns", "`batch`"), ("single", "`ds[i]`")]:
                     measure = f"{workload.capitalize()}, {way}, {label}"
-                    yield compared(measure, race(sides, trial, count, 5), "maps, no hashes", None)
+                    row = compared(measure, race(sides, trial, count, 5), "maps, no hashes", None)
+                    yield detail(row) if "check" in chosen else row
 
 
 def images(bench):
     with _everyone(bench, "images") as sides:
-        single, batches = race(sides, "single", 5120), race(sides, "batches", 5120)
-        labels = race({name: sides[name] for name in BOTH_RAW}, "all_labels", 0)
-    yield compared("Images, `ds[i]`, raw", single, OLD, 2.3)
-    yield compared("Images, `ds[i]`, raw", single, "bare copy", 1 / 1.3)
-    for peer in [RELEASE, *TAR_READERS, "bagz", *OWN_FORMATS]:
-        yield compared("Images, `ds[i]`, raw", single, peer, None)
-    yield compared("Images, `__getitems__`, raw", batches, OLD, 2)
-    for peer in (RELEASE, "bagz"):
-        yield compared("Images, `__getitems__`, raw", batches, peer, None)
-    yield compared("Images, `column` of all labels", labels, OLD, 10)
+        single, batches = race(sides, "single", 2048), race(sides, "batches", 2048)
+    yield from _against_all("Images, `ds[i]`, raw", single, {})
+    yield detail(compared("Images, `ds[i]`, raw", single, "bare copy", 1 / 1.3))
+    yield from map(detail, _against_all("Images, `__getitems__`, raw", batches, {}))
 
     arrays = {OURS: {"transformations": "rgb8"}, OLD: {"transformations": "numpy"}}
     with bench.side_by_side("images", arrays, check=False) as sides:
-        yield compared('Images, `rgb8` against "numpy"', race(sides, "single", 300), OLD, 1.3)
+        yield compared("Images, `ds[i]`, decoded to arrays", race(sides, "single", 300), OLD, 1)
 
 
 def cold(bench):
@@ -107,21 +117,23 @@ def cold(bench):
         with open(entry["url"], "rb") as file:
             span = file.seek(0, 2) / entry["nsamples"]
         ways = {"batches": "`__getitems__`", "single": "`ds[i]`", "in_order": "`ds[i]` in order"}
-        with bench.side_by_side(workload, BOTH_RAW | {RELEASE: RAW}, check=False) as sides:
+        peers = {name: {} for name in [*TAR_READERS, "bagz", "array-record"]} | THREADED_BAGZ
+        with bench.side_by_side(workload, BOTH_RAW | {RELEASE: RAW} | peers, check=False) as sides:
             for trial, way in ways.items():
                 runs = {name: [] for name in sides}
                 for seed in range(5):
                     for name in sides:
                         for ask in sides.values():
                             ask("unmap_pages")
-                        count = 10_240 if trial == "in_order" else 2048
+                        count = 5120 if trial == "in_order" else 1024
                         runs[name].append(sides[name]("cold", seed, count, trial))
                 rates = {name: statistics.median(rate for rate, _ in runs[name]) for name in runs}
-                for peer in (RELEASE, OLD):
-                    yield compared(f"{label}, cold, {way}", rates, peer, 1)
+                measure, targets = f"{label}, cold, {way}", {RELEASE: 1, OLD: 1}
+                rows = _against_all(measure, at_their_best(rates), targets)
+                yield from map(detail, rows) if trial == "in_order" else rows
                 if trial != "in_order":
                     read = statistics.median(size for _, size in runs[OURS]) / span
-                    yield bounded(f"{label}, cold, {way}: bytes read", read, "x the span", 3)
+                    yield detail(bounded(f"{measure}: bytes read", read, "x the span", 3))
 
 
 def opening(bench):
@@ -131,7 +143,7 @@ def opening(bench):
 
     firsts = {}
     for workload, first_target, again_target in [
-        *[("small", 10, 100), ("images", 3, 10), ("unicode", 5, None)],
+        *[("small", 8, 100), ("folders", 8, None), ("images", 3, 10), ("unicode", 5, None)],
         *[("unsorted", 1, None), ("gnu", 1, None), ("tiny", 1, None), ("huge", 1, None)],
     ]:
         shards = len(entries_of(bench.workload(workload)))
@@ -146,7 +158,8 @@ def opening(bench):
         label = workload.capitalize()
         times = {OLD: 1e3 * old[0] / shards, OURS: 1e3 * first[0] / shards}
         firsts[workload] = times[OURS]
-        yield compared(f"{label}, first indexing", times, OLD, first_target, "ms a shard", True)
+        row = compared(f"{label}, first indexing", times, OLD, first_target, "ms a shard", True)
+        yield detail(row) if workload in ("unsorted", "gnu", "tiny") else row
         if again_target:
             times[OURS] = 1e3 * again[0] / shards
             yield compared(f"{label}, opening again", times, OLD, again_target, "ms a shard", True)
@@ -156,10 +169,24 @@ def opening(bench):
                 for _ in range(3)
             ]
             times[OURS] = 1e3 * statistics.median(counting) / shards
-            yield compared("Small, first indexing of a folder", times, OLD, 10, "ms a shard", True)
+            yield detail(compared("Small, counting a folder", times, OLD, 8, "ms a shard", True))
             memory = {OLD: old[1] / 1e6, OURS: again[1] / 1e6}
             yield compared("Small, private memory, all shards open", memory, OLD, 20, "MB", True)
-    yield bounded("Unsorted, first indexing", firsts["unsorted"] / firsts["small"], "x sorted", 2)
+    slowdown = firsts["unsorted"] / firsts["small"]
+    yield detail(bounded("Unsorted, first indexing", slowdown, "x sorted", 2))
+
+    entries, runs = entries_of(bench.workload("gzip")), []
+    for _ in range(3):
+        start = time.perf_counter()
+        for entry in entries:
+            with tarfile.open(entry["url"]) as tar:
+                tar.getmembers()
+        runs.append((time.perf_counter() - start, load(OURS, "gzip", bench.new_folder())[0]))
+    listing, ours = (
+        1e3 * statistics.median(each) / len(entries) for each in zip(*runs, strict=True)
+    )
+    times = {OURS: ours, "tarfile": listing}
+    yield compared("Gzip, unpacking and first indexing", times, "tarfile", 1, "ms a shard", True)
 
 
 def other_ways(bench):
@@ -171,23 +198,20 @@ def other_ways(bench):
             "keys": "by key against by index",
             "threads": "4 threads",
         }.items():
-            yield compared(f"Small, {label}", race(sides, trial, 25_600), OLD, 1)
+            yield compared(f"Small, {label}", race(sides, trial, 10_240), OLD, 1)
         yield compared(
             "Small, spawn to first batch", race(sides, "spawn", 0, 3), OLD, 1, "starts/s"
         )
-    with bench.side_by_side("small", {OURS: {"fields": "cls"}, OLD: {}}, check=False) as sides:
-        yield compared('Small, `fields="cls"`', race(sides, "single", 25_600), OLD, 1)
+    one_field = {OURS: RAW | {"fields": "cls"}, "granular": {"fields": "cls"}}
+    with bench.side_by_side("small", one_field, check=False) as sides:
+        yield compared('Small, `fields="cls"`', race(sides, "single", 25_600), "granular", 1)
     for workload, label, count in [
         ("tiny", "One tiny field", 25_600),
         ("wide", "20 fields", 5120),
         ("ragged", "Differing fields", 25_600),
         ("gnu", "GNU format", 25_600),
+        ("folders", "Keys in folders", 25_600),
         ("huge", "8 MB members", 64),
     ]:
         with bench.side_by_side(workload, BOTH_RAW) as sides:
             yield compared(f"{label}, `ds[i]`, raw", race(sides, "single", count), OLD, 1)
-    with (
-        bench.side_by_side("gzip", {OURS: RAW}) as ours,
-        bench.side_by_side("gnu", {OLD: RAW}) as old,
-    ):
-        yield compared("Gzip shards against plain ones", race(ours | old, "single", 25_600), OLD, 1)

@@ -110,9 +110,17 @@ def large_shards(bench):
             figures.append(min(runs))
         (short, low), (long, high) = figures
         subject = f"One {'shard' if what == 'members' else 'sample'} of {size:,} {what}"
-        yield bounded(f"{subject}, first read ({long:.2f} s)", long / short, "x a tenth of it", 13)
         yield bounded(
-            f"{subject}, peak resident ({high:,.0f} MB)", high / low, "x a tenth of it", 13
+            f"{subject}, first read ({long:.2f} s)",
+            long / short,
+            "x that at a tenth of the size",
+            13,
+        )
+        yield bounded(
+            f"{subject}, peak resident ({high:,.0f} MB)",
+            high / low,
+            "x that at a tenth of the size",
+            13,
         )
     path.unlink()
 

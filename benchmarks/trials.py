@@ -15,7 +15,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.readers import READERS, entries_of
+from benchmarks.readers import READERS, entries_of, library_of
 
 BATCH = 256
 
@@ -28,7 +28,7 @@ class Trials:
     """Unless it says otherwise, a trial returns samples per second."""
 
     def __init__(self, name, folder, target):
-        self.kind, self.folder, self.target = READERS[name], Path(folder), Path(target)
+        self.kind, self.folder, self.target = READERS[library_of(name)], Path(folder), Path(target)
         self.counts = [entry["nsamples"] for entry in entries_of(self.folder)]
         self.length = sum(self.counts)
 
@@ -74,6 +74,9 @@ class Trials:
     def batches(self, seed, count):
         return self._rate(self.reader.batch, self._batches(seed, count), count)
 
+    def small_batches(self, seed, count):
+        return self._rate(self.reader.batch, self._batches(seed, count, 8), count)
+
     def columns(self, seed, count):
         return self._rate(self.reader.columns, self._batches(seed, count), count)
 
@@ -87,9 +90,6 @@ class Trials:
 
     def labels(self, seed, count):
         return self._rate(self.reader.labels, self._batches(seed, count), count)
-
-    def all_labels(self, seed, count):
-        return self._rate(self.reader.labels, [range(self.length)], self.length)
 
     def in_order(self, seed, count):
         return self._rate(self.reader.one, range(count), count)
@@ -140,8 +140,8 @@ class Trials:
 
     def cold(self, seed, count, trial):
         """Another trial with the shards out of memory. Returns its rate, and bytes per sample."""
-        for entry in entries_of(self.folder):
-            with open(entry["url"], "rb") as file:
+        for path in [*self.folder.glob("*.tar"), *filter(Path.is_file, self.target.glob("*"))]:
+            with open(path, "rb") as file:
                 os.fsync(file.fileno())
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
