@@ -3,12 +3,13 @@
 import io
 import os
 import pickle
+import re
 
 import numpy as np
 import pytest
-from helpers import from_environment, run_python, write_json
+from helpers import ROOT, from_environment, run_python, write_json
 
-from wids import ShardListDataset
+from wids import ShardListDataset, decode
 
 
 def comparable(sample):
@@ -18,6 +19,20 @@ def comparable(sample):
         for name, value in sample.items()
         if name != "__dataset__"
     ]
+
+
+def test_the_page_maps_every_name_in_the_modules_that_programs_import():
+    old = from_environment("WIDS_OLD", "a folder made by `pip install --target ... wids==0.1.11`")
+    page = (ROOT / "docs" / "migration.md").read_text("utf-8")
+    source = "".join((old / "wids" / name).read_text() for name in ("wids.py", "wids_decode.py"))
+    names = re.findall(r"^(?:def|class) (\w+)", source, re.M)
+    assert len(names) > 20 and [name for name in names if f"`{name}" not in page] == []
+
+    split = re.search(r"`(re\.fullmatch.*?)`", page)[1]
+    assert eval(split, {"re": re, "name": "v1.0/a.seg.png"}) == ("v1.0/a", ".seg.png")
+    sample = {"note": b"1", ".cls": io.BytesIO(b"1"), ".jpg": io.BytesIO(b"raw")}
+    decoded = decode(decoders={"jpg": io.BytesIO})(sample)
+    assert (decoded["note"], decoded[".cls"], decoded[".jpg"].read()) == (b"1", 1, b"raw")
 
 
 def test_samples_are_equal_in_order_keys_and_values(tmp_path):
