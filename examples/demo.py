@@ -1,4 +1,4 @@
-"""Write a small image dataset as tar shards, and train on it, fully shuffled.
+"""Write images of mixed sizes as tar shards, and train on random crops of them, fully shuffled.
 
 Usage: python examples/demo.py FOLDER
 """
@@ -12,7 +12,6 @@ from pathlib import Path
 import torch
 from PIL import Image, ImageDraw
 from torch import nn
-from torch.utils.data import DataLoader, DistributedSampler
 from tqdm import tqdm
 
 import wids
@@ -26,19 +25,21 @@ def write_dataset(folder):
     with wids.ShardWriter(folder / "shapes-%03d.tar", maxcount=500) as writer:
         for number in tqdm(range(SAMPLES), "Writing", unit=" samples", disable=None):
             label = number * len(SHAPES) // SAMPLES  # sorted by class, so shuffling matters
-            left, top, size = rng.randrange(12), rng.randrange(12), rng.randrange(12, 20)
+            width, height = rng.randrange(80, 130), rng.randrange(80, 130)
+            size = rng.randrange(40, 60)
+            left, top = rng.randrange(10, width - size - 10), rng.randrange(10, height - size - 10)
             colour = tuple(int(255 * part) for part in colorsys.hsv_to_rgb(rng.random(), 0.6, 1))
-            image = Image.new("RGB", (32, 32))
+            image = Image.new("RGB", (width, height))
             draw = getattr(ImageDraw.Draw(image), SHAPES[label])
-            draw((left, top, left + size, top + size), fill=colour, width=3)
+            draw((left, top, left + size, top + size), fill=colour, width=9)
             writer.write({"__key__": f"{number:06}", "jpg": image, "cls": label})
 
 
 def train(descriptor):
-    pipeline = [wids.decode("torchrgb"), wids.to_tuple("jpg cls")]
+    crop = wids.RandomResizedCrop(32, scale=(0.7, 1), flip=True)
+    pipeline = [wids.decode("torchrgb8", crop=crop), wids.to_tuple("jpg cls")]
     dataset = wids.ShardListDataset(descriptor, transformations=pipeline)
-    sampler = DistributedSampler(dataset, num_replicas=1, rank=0)
-    loader = DataLoader(dataset, batch_size=64, sampler=sampler, num_workers=2)
+    loader = wids.Loader(dataset, batch_size=64)
     print(dataset)
 
     model = nn.Sequential(
@@ -47,10 +48,10 @@ def train(descriptor):
     )
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for epoch in range(EPOCHS):
-        sampler.set_epoch(epoch)
+        loader.set_epoch(epoch)
         start, correct = time.perf_counter(), 0
         for images, labels in tqdm(loader, f"Epoch {epoch}", leave=False, disable=None):
-            scores = model(images)
+            scores = model(images / 255)  # uint8 until here, which is a quarter of the bytes
             optimizer.zero_grad()
             nn.functional.cross_entropy(scores, labels).backward()
             optimizer.step()
@@ -61,7 +62,7 @@ def train(descriptor):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    torch.set_num_threads(1)  # leaves cores for the workers
+    torch.set_num_threads(1)  # leaves cores for the loader's threads
     descriptor = Path(sys.argv[1], "shardindex.json")
     if not descriptor.exists():
         write_dataset(descriptor.parent)

@@ -41,6 +41,7 @@ def data(tmp_path, monkeypatch):
     [
         "README.md",
         "docs/reading.md",
+        "docs/loader.md",
         "docs/joins.md",
         "docs/remote.md",
         "docs/api.md",
@@ -48,7 +49,7 @@ def data(tmp_path, monkeypatch):
     ],
 )
 def test_examples_run(page, data):
-    if page == "README.md":
+    if page in ("README.md", "docs/loader.md"):
         pytest.importorskip("torch")
     names = {}
     with FaultyServer(data.parent) as server:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from wids.aspect_buckets import AspectBuckets as AspectBuckets
     from wids.codecs.decoder import decode as decode
+    from wids.crops import CenterCrop as CenterCrop
+    from wids.crops import RandomResizedCrop as RandomResizedCrop
     from wids.dataset import ShardListDataset as ShardListDataset
     from wids.display.preview import preview as preview
     from wids.display.summary import summarize as summarize
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from wids.errors import WidsError as WidsError
     from wids.jobs.derive import derive as derive
     from wids.jobs.export import export as export
+    from wids.loading.loader import Loader as Loader
     from wids.member_file import MemberFile as MemberFile
     from wids.sampling.bucket_batches import BucketBatchSampler as BucketBatchSampler
     from wids.sampling.samplers import ChunkedSampler as ChunkedSampler
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "AspectBuckets": "aspect_buckets",
     "BucketBatchSampler": "sampling.bucket_batches",
+    "CenterCrop": "crops",
     "ChunkedSampler": "sampling.samplers",
     "DescriptorError": "errors",
     "DistributedChunkedSampler": "sampling.samplers",
@@ -44,8 +48,10 @@ _HOMES = {
     "DuplicateMemberError": "errors",
     "JoinError": "errors",
     "KeyLookupError": "errors",
+    "Loader": "loading.loader",
     "MMIndexedTar": "tar.reader",
     "MemberFile": "member_file",
+    "RandomResizedCrop": "crops",
     "SampleError": "errors",
     "SamplerStateError": "errors",
     "ShardError": "errors",

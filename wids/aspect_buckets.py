@@ -9,6 +9,8 @@ from typing import overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from wids.crops import CenterCrop, Cut, Draw
+
 MAX_STEPS_PER_SIDE = 2**16
 
 
@@ -18,6 +20,8 @@ class AspectBuckets:
     `sizes` holds `(width, height)` pairs, from the tallest to the widest. Their sides are
     multiples of `step`, and as long as `area` pixels allow. Neither side is more than `max_ratio`
     times the other.
+
+    As `decode(crop=)`, it resizes each image to cover its nearest size, and keeps the middle.
     """
 
     def __init__(self, area: int = 1024**2, step: int = 64, max_ratio: float = 4) -> None:
@@ -52,6 +56,10 @@ class AspectBuckets:
             raise ValueError(f"There are {widths.size:,} widths but {heights.size:,} heights.")
         places = np.searchsorted(self._borders, widths / heights)
         return places.astype(np.int64, copy=False) if widths.ndim else int(places)
+
+    def cut(self, width: int, height: int, draw: Draw | None = None) -> Cut:
+        """The box for an image of this size."""
+        return CenterCrop(self.sizes[self.assign(width, height)][::-1]).cut(width, height)
 
 
 def _sizes(area: int, step: int, max_ratio: float) -> tuple[tuple[int, int], ...]:

@@ -7,9 +7,19 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-__all__ = ["ConcatDataset", "Dataset", "DistributedSampler", "Sampler", "Subset", "require_torch"]
+__all__ = [
+    "HAS_TORCH",
+    "ConcatDataset",
+    "Dataset",
+    "DistributedSampler",
+    "Sampler",
+    "Subset",
+    "require_torch",
+]
 
-if TYPE_CHECKING or find_spec("torch"):
+HAS_TORCH = find_spec("torch") is not None
+
+if TYPE_CHECKING or HAS_TORCH:
     from torch.utils.data import ConcatDataset, Dataset, DistributedSampler, Sampler, Subset
 else:
     _Item = TypeVar("_Item")

@@ -9,8 +9,10 @@ import numpy as np
 from PIL import Image
 
 from wids.codecs import table
+from wids.codecs.cropping import Cropper, Uncropped, WaitingDecoder
 from wids.codecs.images import PAGES, SPECS, ImageDecoder, readable_endings
 from wids.codecs.table import Codec, codec_for
+from wids.crops import Crop
 from wids.fields import FieldError, FieldNames, Sample, parse_fields
 
 _RAW = (io.BytesIO, bytes)
@@ -18,13 +20,25 @@ _DECODABLE = (*_RAW, Image.Image, np.ndarray)
 
 
 class Decoder:
-    """A choice of codecs. First in a dataset's transforms, it decodes whole columns."""
+    """A choice of codecs. First in a dataset's transforms, it decodes whole columns.
+
+    With a crop, its codecs leave images `Uncropped`, and `cropper` must follow them.
+    """
 
     def __init__(
-        self, images: ImageDecoder, own: dict[str, Codec], also: frozenset[str], allow_pickle: bool
+        self,
+        images: ImageDecoder,
+        own: dict[str, Codec],
+        also: frozenset[str],
+        allow_pickle: bool,
+        crop: Crop | None,
     ) -> None:
+        self._crop, self.cropper = crop, Cropper(images, crop) if crop else None
+        self._image_codec = WaitingDecoder(images.spec) if crop else images
         self._images, self._own, self._also, self._allow_pickle = images, own, also, allow_pickle
-        chosen = {ending: table.ON_REQUEST.get(ending) or Codec(images) for ending in also}
+        chosen = {
+            ending: table.ON_REQUEST.get(ending) or Codec(self._image_codec) for ending in also
+        }
         if allow_pickle:
             chosen |= table.CODECS | table.PICKLES
             chosen = {ending: table.allowing_pickle(codec) for ending, codec in chosen.items()}
@@ -45,15 +59,17 @@ class Decoder:
                         decoded[field] = convert(data)
                 except Exception as error:
                     raise FieldError.decoding(field, error) from error
-        return decoded
+        return self.cropper(decoded) if self.cropper else decoded
 
     def codec(self, field: str) -> Codec:
-        return codec_for(field, self._images, self._chosen)
+        return codec_for(field, self._image_codec, self._chosen)
 
     def merged_with(self, later: "Decoder") -> "Decoder | None":
         """One decoder for both, under the later one's image spec. None if they must run in turn."""
         if self._own:
             return None  # a function of the user's may return bytes for the later one
+        if self._crop and later._crop:
+            return None
         images = replace(
             later._images,
             min_size=later._images.min_size or self._images.min_size,
@@ -63,18 +79,20 @@ class Decoder:
         also = self._also | later._also
         if self._images.spec.mode and not images.spec.mode:
             also |= readable_endings()
-        return Decoder(images, later._own, also, self._allow_pickle or later._allow_pickle)
+        allow_pickle = self._allow_pickle or later._allow_pickle
+        return Decoder(images, later._own, also, allow_pickle, later._crop or self._crop)
 
     def _converted(self, field: str, value: Any) -> Any:
         """Bring an image that an earlier transform has decoded to this spec."""
-        if self.codec(table.split_gzip(field)[0]).decode is not self._images:
+        if self.codec(table.split_gzip(field)[0]).decode is not self._image_codec:
             return value
-        if isinstance(value, Image.Image):
-            return self._images.convert(value)
-        is_picture = value.ndim == 2 or (value.ndim == 3 and 2 <= value.shape[2] <= 4)
-        if self._images.spec.mode and is_picture and value.dtype == np.uint8:
-            return self._images.convert(Image.fromarray(value))
-        return value
+        if isinstance(value, np.ndarray):
+            if not (value.ndim == 2 or (value.ndim == 3 and 2 <= value.shape[2] <= 4)):
+                return value
+            if not (self._images.spec.mode and value.dtype == np.uint8):
+                return Uncropped(value) if self._crop else value
+            value = Image.fromarray(value)
+        return Uncropped(value) if self._crop else self._images.convert(value)
 
 
 def split_decoder(transforms: Sequence[Any]) -> tuple[Decoder | None, list[Any]]:
@@ -90,6 +108,7 @@ def split_decoder(transforms: Sequence[Any]) -> tuple[Decoder | None, list[Any]]
 def decode(
     images: str = "pil",
     *,
+    crop: Crop | None = None,
     min_size: int | tuple[int, int] | None = None,
     exif: bool = False,
     pages: str = "one",
@@ -100,6 +119,8 @@ def decode(
     """A transform that decodes fields by their endings, and leaves unknown ones raw.
 
     `images` is one of WebDataset's specs, such as "rgb8"; "PIL" and "numpy" keep the stored mode.
+    `crop` is a `RandomResizedCrop`, `CenterCrop` or `AspectBuckets`. It is chosen before decoding,
+    which spares a JPEG most of the work, and all images of a sample get the same one.
     `min_size`, one number or (height, width), lets JPEGs decode at 1/2, 1/4 or 1/8 scale as long
     as they stay that large. `exif` turns images upright. `pages` takes the "first" or "all" of an
     image's pages or frames. `also` names endings that otherwise stay raw, as in "npz flac", or is
@@ -109,6 +130,11 @@ def decode(
         raise ValueError(f"images must be one of {', '.join(SPECS)}, not {images!r}")
     if pages not in PAGES:
         raise ValueError(f"pages must be one of {PAGES}, not {pages!r}")
+    if crop is not None and (isinstance(crop, type) or not isinstance(crop, Crop)):
+        raise TypeError(
+            "crop must be a wids.RandomResizedCrop(size), wids.CenterCrop(size) or "
+            f"wids.AspectBuckets(), not {crop!r}. Other transforms go after decode."
+        )
     height, width = min_size if isinstance(min_size, tuple | list) else (min_size, min_size)
     if min_size is not None and not (height and width and min(height, width) > 0):
         raise ValueError(
@@ -121,7 +147,7 @@ def decode(
         own |= {name: Codec(convert) for choice in parse_fields(names) for name in choice}
     size = (int(width), int(height)) if width and height else None
     endings = _further_endings(also, allow_pickle) if also else frozenset()
-    return Decoder(ImageDecoder(SPECS[images], size, exif, pages), own, endings, allow_pickle)
+    return Decoder(ImageDecoder(SPECS[images], size, exif, pages), own, endings, allow_pickle, crop)
 
 
 def _further_endings(also: FieldNames, allow_pickle: bool) -> frozenset[str]:

@@ -89,12 +89,12 @@ class ImageDecoder:
                 if self.pages == "one":
                     _check_single(image, data)
                 pixels = self._page(image, data)
-        return pixels if is_pil else self._in_container(pixels)
+        return pixels if is_pil else self.in_container(pixels)
 
     def convert(self, image: Image.Image) -> Any:
         """An image that is decoded already, in this spec."""
         pixels = self._fitted(self._loaded(image.copy()) if self.exif else image)
-        return pixels if self.spec.container == "pil" else self._in_container(pixels)
+        return pixels if self.spec.container == "pil" else self.in_container(pixels)
 
     def _all_pages(self, data: bytes) -> Any:
         image, pages = open_image(data), []
@@ -111,7 +111,7 @@ class ImageDecoder:
                 f"its pages differ, as in {sorted(forms)[:2]}, so no one array holds them. "
                 'A PIL spec such as "pil" gives a list'
             )
-        return self._in_container(np.stack(pages))
+        return self.in_container(np.stack(pages))
 
     def _page(self, image: Image.Image, data: bytes) -> Any:
         """The current page: a PIL image, or for the other containers an array."""
@@ -137,12 +137,12 @@ class ImageDecoder:
 
     def _loaded(self, image: Image.Image) -> Image.Image:
         if self.min_size:
-            is_on_its_side = self.exif and _orientation(image) > 4
+            is_on_its_side = self.exif and orientation_of(image) > 4
             image.draft(None, self.min_size[::-1] if is_on_its_side else self.min_size)
         # Pillow would leave the pixels for later. In a DataLoader worker, damage would then
         # surface in the thread that pickles the batch, and the loader would wait for ever.
         image.load()
-        if self.exif and _orientation(image) != 1:
+        if self.exif and orientation_of(image) != 1:
             return ImageOps.exif_transpose(image) or image
         return image
 
@@ -162,7 +162,7 @@ class ImageDecoder:
             return image
         return np.array(image) if mode else depth.as_array(image)
 
-    def _in_container(self, pixels: Any) -> Any:
+    def in_container(self, pixels: Any) -> Any:
         container, mode, floats = self.spec
         if floats and pixels.dtype == np.uint8:
             pixels = np.divide(pixels, 255, dtype=np.float32)
@@ -178,10 +178,10 @@ class ImageDecoder:
         try:
             height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
             mode = self.spec.mode or ("L" if colors == "Gray" else "RGB")
-            too_large = height * width > (Image.MAX_IMAGE_PIXELS or np.inf)
-            if too_large or colors not in (("Gray",) if mode == "L" else ("Gray", "YCbCr")):
+            same_as_pillow = ("Gray",) if mode == "L" else ("Gray", "YCbCr")
+            if is_too_large(width, height) or colors not in same_as_pillow:
                 return None
-            if self.exif and _orientation(open_image(data)) != 1:
+            if self.exif and orientation_of(open_image(data)) != 1:
                 return None
             scale = 1
             if self.min_size:
@@ -200,6 +200,11 @@ class ImageDecoder:
         except ValueError:
             return None
         return pixels[..., 0] if mode == "L" else pixels
+
+
+def is_too_large(width: int, height: int) -> bool:
+    """Whether Pillow would warn of a decompression bomb, or refuse one."""
+    return width * height > (Image.MAX_IMAGE_PIXELS or np.inf)
 
 
 def open_image(data: bytes | memoryview | MemberFile, page: int = 0) -> Image.Image:
@@ -248,6 +253,6 @@ def _check_single(image: Image.Image, data: bytes) -> None:
         raise ValueError(f"it has {count} pages. {_CHOOSE_PAGES}")
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     orientation = image.getexif().get(ExifTags.Base.Orientation)
     return int(orientation) if orientation and orientation in range(1, 9) else 1

@@ -20,6 +20,12 @@ SAMPLE_NAMES = ("__key__", "__dataset__", "__index__", "__shard__", "__shardinde
 _EXACT_FLOAT = 1 << 53
 
 
+class Stacked(list[Any]):
+    """Values that are already the rows of one array or tensor, `whole`."""
+
+    whole: Any
+
+
 def own_column(raw: RawColumns, name: str) -> list[Any]:
     """The values of one of `SAMPLE_NAMES`."""
     if name == "__key__":
@@ -90,6 +96,8 @@ def collate_samples(samples: list[Any], keys: Keys) -> Any:
 
 def collate(values: list[Any], name: object, keys: Keys) -> Any:
     """Numbers become an array, arrays and tensors are stacked, and all else stays a list."""
+    if type(values) is Stacked:
+        return values.whole
     kinds = set(map(type, values))
     if io.BytesIO in kinds:
         return [value.getvalue() if type(value) is io.BytesIO else value for value in values]
@@ -108,7 +116,8 @@ def collate(values: list[Any], name: object, keys: Keys) -> Any:
                     f"{name!r} cannot be stacked into a batch: its shape is "
                     f"{tuple(values[0].shape)} for the key {keys()[0]!r}, and "
                     f"{tuple(value.shape)} for {keys()[place]!r}. Add a transform that resizes, "
-                    "crops or pads it, or read a list of samples with ds.__getitems__(indices)."
+                    "crops or pads it, such as wids.decode(..., crop=wids.CenterCrop(224)) for "
+                    "images, or read a list of samples with ds.__getitems__(indices)."
                 )
         stacked = (torch if torch and all_are(torch.Tensor) else np).stack(values)
         # As for numbers: 64-bit integers do not all fit a float.

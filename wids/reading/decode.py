@@ -9,6 +9,7 @@ from wids.codecs.decoder import Decoder
 from wids.codecs.table import RAW, Codec
 from wids.fields import FieldError, is_field
 from wids.member_file import MemberFile
+from wids.reading.crop_columns import crop_columns
 from wids.rows.plans import MAX_REMEMBERED
 from wids.rows.rows import Column, RawColumns
 
@@ -21,6 +22,7 @@ class FieldCodecs(dict[str, Callable[[bytes], Any]]):
 
     def __init__(self, decoder: Decoder | None) -> None:
         self._decoder = decoder
+        self.cropper = decoder.cropper if decoder else None
         self._codecs: dict[str, Codec] = {}
 
     def __missing__(self, field: str) -> Callable[[bytes], Any]:
@@ -41,7 +43,10 @@ class FieldCodecs(dict[str, Callable[[bytes], Any]]):
 def decode_columns(
     raw: RawColumns, codecs: FieldCodecs, *, as_files: bool
 ) -> tuple[dict[str, Column], Failures]:
-    """Fields with no decoder become `BytesIO` objects if `as_files`, and else stay `bytes`."""
+    """Fields with no decoder become `BytesIO` objects if `as_files`, and else stay `bytes`.
+
+    Without `as_files`, the caller is making a batch, and cropped images are written into it.
+    """
     columns, failures = dict(raw.columns), Failures()
     for field, (data, places) in raw.columns.items():
         codec = codecs.codec(field)
@@ -57,6 +62,8 @@ def decode_columns(
                 failures.setdefault(
                     places[row] if places else row, FieldError.decoding(field, error)
                 )
+    if codecs.cropper:
+        failures = crop_columns(raw, columns, codecs.cropper, stack=not as_files) | failures
     return columns, failures
 
 

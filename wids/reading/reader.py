@@ -38,8 +38,11 @@ class Reader:
         self.transforms = list(transforms)
         self._rows, self._on_error, self._substitutes = rows, on_error, substitutes
         # A leading decoder works on whole columns, which spares a BytesIO and a pass over the dict.
-        decoder, self._after_decoding = split_decoder(transforms)
+        decoder, self._after_columns = split_decoder(transforms)
         self._codecs = FieldCodecs(decoder)
+        # `decode_columns` crops images itself. Where fields are decoded one by one, that is a step.
+        cropping = [self._codecs.cropper] if self._codecs.cropper else []
+        self._after_decoding = [*cropping, *self._after_columns]
         self._column_codecs = self._codecs if decoder else FieldCodecs(decode("PIL"))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -62,7 +65,7 @@ class Reader:
         return self._finish(indices, raw, *decode_columns(raw, self._codecs, as_files=True))
 
     def batch(self, indices: Ints) -> Any:
-        raw, after = self._rows.gather(indices), self._after_decoding
+        raw, after = self._rows.gather(indices), self._after_columns
         by_columns = not after or (len(after) == 1 and type(after[0]) is ToTuple)
         columns, failures = decode_columns(raw, self._codecs, as_files=not by_columns)
         if by_columns and not failures:

@@ -1,0 +1,1 @@
+"""`Loader`: batches read ahead on threads."""
