@@ -3,6 +3,7 @@
 import copy
 import logging
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -16,7 +17,7 @@ from wids.fields import FieldError, FieldNames, is_field, parse_fields
 from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.index.rules import Rename
-from wids.joins.source import table_with_joins
+from wids.joins.source import shard_lists, table_with_joins
 from wids.layout import Layout
 from wids.member_file import MemberFile
 from wids.pytorch import Dataset
@@ -262,6 +263,7 @@ class ShardListDataset(Dataset[T_co]):
         `other` is a dataset; a table of pyarrow, pandas or polars; a Parquet, CSV or JSON Lines
         file or glob; or a file beside each shard, as in "{stem}.parquet", which is opened when its
         shard is first read. `on` is any column of `table`. `missing` may be "drop" or "keep".
+        With `replace`, a column named like a field, such as "txt", becomes that field.
         """
         from wids.joins.opening import join_rows  # it imports pyarrow
 
@@ -331,13 +333,18 @@ class ShardListDataset(Dataset[T_co]):
         return raw.select(range(start, stop)), position - start, whole.catalog.entry(number)
 
     def get_stats(self) -> Stats:
-        """What this process has read, opened and downloaded. A view shares its dataset's."""
-        whole = self.sample_rows.whole
-        return Stats.of(whole.accesses, whole.opened, whole.store.counts)
+        """What this process has read, opened and downloaded. A view shares its dataset's.
+
+        Side datasets count too, except that a joined sample is one access.
+        """
+        lists = shard_lists(self.sample_rows)
+        counts = sum((each.store.counts.copy() for each in lists), Counter[str]())
+        return Stats.of(lists[0].accesses, sum(each.opened for each in lists), counts)
 
     def close(self) -> None:
-        """Let go of all open shards. A later read opens them again."""
-        self.sample_rows.whole.close()
+        """Let go of all open shards, side datasets' too. A later read opens them again."""
+        for each in shard_lists(self.sample_rows):
+            each.close()
 
     @lazy_property
     def shards(self) -> list[dict[str, Any]]:
@@ -485,11 +492,15 @@ class View(ShardListDataset[Any]):
             vars(self.dataset).update(changed)
 
 
-def unselected(dataset: ShardListDataset[Any]) -> ShardListDataset[Any]:
-    """All the rows that a view is of, under its transforms. No sample stands in for a bad one."""
+def unselected(dataset: ShardListDataset[Any], rows: Rows | None = None) -> ShardListDataset[Any]:
+    """All the rows that a view is of, under its transforms. No sample stands in for a bad one.
+
+    They are read through `rows`, if that is given.
+    """
     base, _ = _base_and_indices(dataset)
     twin = base.with_transforms(dataset.transformations)
-    twin._read_from(base.sample_rows, "raise" if base._on_error == "replace" else base._on_error)
+    on_error = "raise" if base._on_error == "replace" else base._on_error
+    twin._read_from(base.sample_rows if rows is None else rows, on_error)
     return twin
 
 

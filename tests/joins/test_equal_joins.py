@@ -39,6 +39,10 @@ def samples_of(names_by_key, mark, dot):
     }
 
 
+def undotted(fields):
+    return {name.lstrip("."): value for name, value in fields.items()}
+
+
 def apply(step, number, ds, expected, folder):
     if isinstance(step, list):
         places = [at % len(expected) for at in step if expected]
@@ -59,8 +63,8 @@ def apply(step, number, ds, expected, folder):
     merged = []
     for key, own in expected:
         if key in side or missing == "keep":
-            new = side.get(key, {})
-            taken = {name.lstrip(".") for name in new}
+            new = {f".{n}" if f".{n}" in own else n: text for n, text in side.get(key, {}).items()}
+            taken = undotted(new)
             merged.append((key, {n: own[n] for n in own if n.lstrip(".") not in taken} | new))
     return ds.join(other, missing=missing, replace=True), merged
 
@@ -76,13 +80,19 @@ def test_all_reads_agree(own, steps):
             ds, expected = apply(step, number, ds, expected, folder)
 
         everything = range(len(expected))
-        for read in ([ds[i] for i in everything], ds.__getitems__(everything), list(ds)):
-            assert [(sample["__key__"], fields_of(sample)) for sample in read] == expected
-        names = {name for _, fields in expected for name in fields}
+        samples = [fields_of(ds[i]) for i in everything]
+        for read in (ds.__getitems__(everything), list(ds)):
+            assert list(map(fields_of, read)) == samples
+            assert [sample["__key__"] for sample in read] == [key for key, _ in expected]
+        # A column also becomes a field if only other samples have that field.
+        plain = [undotted(fields) for _, fields in expected]
+        assert list(map(undotted, samples)) == plain
+        for sample, (_, fields) in zip(samples, expected, strict=True):
+            assert all(name in sample for name in fields if name.startswith("."))
+        names = {name for sample in samples for name in sample}
         assert fields_of(ds.batch(everything)) == {
-            name: [fields.get(name) for _, fields in expected] for name in names
+            name: [sample.get(name) for sample in samples] for name in names
         }
-        plain = [{name.lstrip("."): fields[name] for name in fields} for _, fields in expected]
         for choice in (*NAMES, "c.txt;a.txt"):
             options = choice.split(";")
             values = [next((row[n] for n in options if n in row), None) for row in plain]

@@ -130,7 +130,7 @@ def test_a_name_on_both_sides(ds):
         with pytest.raises(JoinError, match=r"already have .*txt.*replace=True"):
             ds.join(other, missing="keep")
     replaced = ds.join(captions, missing="keep", replace=True)
-    assert fields_of(replaced[1]) == {".cls": 1, "txt": "new"}
+    assert fields_of(replaced[1]) == {".cls": 1, ".txt": "new"}
     assert replaced.column("txt", [0, 1]) == ["sample 0", "new"]
     assert replaced.table("txt")["txt"][:2].to_pylist() == ["sample 0", "new"]
     assert ds.join(captions, missing="keep", prefix="new_")[1]["new_txt"] == "new"
@@ -284,3 +284,72 @@ def test_a_match_follows_the_side_dataset_that_it_is_made_on(ds):
 def test_columns_that_differ_in_case_stay_apart(ds):
     joined = ds.select([0]).join(pa.table({"key": ["s000000"], "Score": [1], "score": [2]}))
     assert joined.table("score Score").to_pylist() == [{"score": 2, "Score": 1}]
+
+
+@pytest.mark.parametrize("per_shard", [False, True])
+def test_a_column_that_replaces_a_field_becomes_that_field(ds, per_shard):
+    other = pa.table({"key": ["s000001"], "TXT": ["né"], "cls": [70]})
+    for entry in ds.shards:
+        pq.write_table(other, entry["url"].replace(".tar", ".parquet"))
+    joined = ds.join("{stem}.parquet" if per_shard else other, missing="keep", replace=True)
+    batch = joined.batch([0, 1])
+    assert (batch[".txt"], batch[".cls"].tolist()) == (["sample 0", "né"], [0, 70])
+    assert joined.with_transforms(None)[1][".txt"].read() == "né".encode()
+    assert joined.open(1, "txt").read() == "né".encode()
+    assert joined.open(0, "txt").read() == b"sample 0"
+    assert joined.table("txt txt@bytes cls").to_pylist()[:2] == [
+        {"txt": "sample 0", "txt@bytes": 8, "cls": 0},
+        {"txt": "né", "txt@bytes": 3, "cls": 70},
+    ]
+
+
+def test_new_captions_are_a_field_also_in_shards_that_had_none():
+    shards = [write_tar("0.tar", [("a.txt", b"old")]), write_tar("1.tar", [("b.cls", b"1")])]
+    captions = pa.table({"key": ["a", "b"], "txt": ["A", "B"]})
+    assert ShardListDataset(shards).join(captions, replace=True).batch([0, 1])[".txt"] == ["A", "B"]
+
+
+@pytest.mark.parametrize("document", ['{"a": 2}', {"a": 2}])
+def test_a_column_can_replace_a_document(document):
+    ds = ShardListDataset(write_tar("0.tar", [("k.json", b'{"a": 1}')]))
+    joined = ds.join(pa.table({"key": ["k"], "json": [document]}), replace=True)
+    assert joined[0][".json"] == {"a": 2}
+    assert joined.table("json:a json").to_pylist() == [{"json:a": 2, "json": {"a": 2}}]
+
+
+def test_a_column_that_its_field_cannot_hold_is_named(ds):
+    joined = ds.join(pa.table({"key": KEYS, "cls": ["cat"] * 12}), replace=True)
+    for read in (lambda: joined[0], lambda: joined.batch([0]), lambda: joined.table("cls")):
+        with pytest.raises(JoinError, match=r"'cls' of the table cannot replace the field '\.cls'"):
+            read()
+
+
+@pytest.mark.parametrize("second", ["{stem}.parquet", pa.table(scores())])
+def test_table_refuses_a_name_that_an_earlier_per_shard_join_has(ds, second):
+    write_side_files(ds)
+    joined = ds.join("{stem}.parquet").join(second)
+    for read in (lambda: joined[0], lambda: joined.table("score")):
+        with pytest.raises(JoinError, match="already have 'score'"):
+            read()
+
+
+def test_table_names_both_side_files_whose_types_differ(ds, here):
+    write_side_files(ds)
+    pq.write_table(pa.table({"key": KEYS, "score": KEYS}), here / "data/shard-003.parquet")
+    with pytest.raises(wids.WidsError, match=r"in .*shard-000\.parquet, but .*shard-003\.parquet"):
+        ds.join("{stem}.parquet").table("score")
+
+
+def test_close_and_stats_cover_side_datasets(ds, here):
+    wids.create_descriptor(side_dataset(range(12)), "side/d.json")
+    with FaultyServer(here / "side") as server:
+        remote = ShardListDataset(f"{server.url}/d.json", remote="download")
+        local = side_dataset(range(12), "other/0.tar", "other.cls")
+        joined = ds.join(remote.join(local)).join(local, prefix="again").select([0, 1])
+        joined.batch([0, 1])
+        stats = joined.get_stats()
+        assert (stats.accesses, stats.downloads) == (2, 1) and stats.bytes > 0
+        assert stats.misses == sum(each.get_stats().misses for each in (ds, remote, local))
+        before = local.get_stats().misses
+        joined.close()
+        assert local[0][".other.cls"] == 100 and local.get_stats().misses == before + 1

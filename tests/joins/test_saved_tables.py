@@ -126,3 +126,41 @@ def test_a_stray_quote_swallows_no_rows(ds, stray):
     Path("a.csv").write_text(text.replace("\t", ","))
     with pytest.raises(JoinError, match="on line 2, a cell opens with a quote"):
         ds.join("a.csv", missing="drop")
+
+
+@pytest.mark.parametrize("one", ["1.0", "1.000000", "1,00"])
+def test_ids_that_were_saved_as_floats_match_numbers(ds, one):
+    text = f"cls;a\n{one};x\n2;y\n;z\n"
+    assert joined_rows(ds, "ids.csv", text, on="cls") == [{"a": "x"}, {"a": "y"}]
+    side = ShardListDataset(write_tar("b.tar", [("000017.id.cls", b"1"), ("17.id.cls", b"2")]))
+    assert ds.join(side).join("ids.csv", on="id.cls").column("a") == ["x", "y"]
+
+
+def test_no_other_spelling_of_an_id_is_guessed(ds):
+    with pytest.raises(JoinError, match="1 of 2 samples have no match"):
+        joined_rows(ds, "ids.csv", "cls,a\n1.000,x\n01,x\n1.5,x\n2,y\n", on="cls")
+    with pytest.raises(JoinError, match="more than once"):
+        joined_rows(ds, "ids.csv", "cls,a\n1.0,x\n1,x\n2,y\n", on="cls")
+    with pytest.raises(JoinError, match="no match, such as those whose '__key__' is '17'"):
+        joined_rows(ds, "ids.csv", "key,a\n000017,x\n17.0,y\n")
+
+
+def two_side_files(name, first, second):
+    shards = [write_tar(f"{key}.tar", [(f"{key}.txt", b"old")]) for key in "pq"]
+    Path("p.csv").write_text(f"key,{name}\np,{first}\n")
+    Path("q.csv").write_text(f"key,{name}\nq,1e5\nfailed,{second}\n")
+    return ShardListDataset(shards).join("{stem}.csv", replace=True)
+
+
+@pytest.mark.parametrize("read", [list, lambda ds: ds.batch([0, 1]), lambda ds: ds.table("code")])
+def test_per_shard_files_may_not_type_a_column_differently(read):
+    with pytest.raises(JoinError, match=r"'code'.*CSV has no types.*\*\.csv") as raised:
+        read(two_side_files("code", "1e5", "9f3"))
+    assert "p.csv, such as 100000.0" in str(raised.value)
+    assert "q.csv, such as '9f3'" in str(raised.value)
+
+
+def test_per_shard_files_that_agree_enough():
+    assert two_side_files("a", "3", "").column("a") == [3, 1e5]
+    assert two_side_files("a", "", "x").having("a") == [1]
+    assert two_side_files("txt", "2024", "a cat").batch([0, 1])[".txt"] == ["2024", "1e5"]

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from helpers import fields_of, require, wait_until, write_shards, write_tar
+from servers import FaultyServer
 
 import wids
 from wids import SampleError, ShardError, ShardListDataset
@@ -190,3 +191,22 @@ def test_derive_refuses_keys_that_other_samples_have(here):
     with pytest.raises(SampleError, match="'0', belong to several"):
         wids.derive(ds.select([0]), squared, "side")
     assert len(wids.derive(ds.select([1]), squared, "side")) == 1
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_derive_reads_each_sample_once(ds, batch_size):
+    joined = ds.join(pa.table({"key": ds.column("__key__"), "n": range(12)}))
+    wids.create_descriptor("data", "data/d.json")
+    with FaultyServer("data") as server:
+        remote = ShardListDataset(f"{server.url}/d.json", remote="range").join(joined, prefix="b")
+        wids.derive(remote, lambda x: {"cls": x[".cls"]}, "side", batch_size=batch_size)
+        assert remote.get_stats().accesses == 12
+        # With a join, only the hash can vouch for the side shards.
+        assert wids.derive(remote, None, "side").column("cls") == list(range(12))
+
+
+def test_export_writes_new_captions_as_members(ds):
+    captions = pa.table({"key": ["s000001"], "txt": ["new"]})
+    wids.export(ds.join(captions, missing="keep", replace=True).select([0, 1]), "out/%d.tar")
+    assert [data for _, data in members_of("out")[0]] == [b"0", b"sample 0", b"1", b"new"]
+    assert not list(Path("out").glob("*.parquet"))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Set
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from wids.catalog.entries import ShardEntry
 from wids.dataset import ShardListDataset, unselected
 from wids.errors import SampleError, ShardChangedError, ShardError
 from wids.index.grouping import Ints
-from wids.jobs.origin import digest_of, version_of
+from wids.jobs.origin import HashingRows, digest_of, version_of
 from wids.jobs.output import Members, Output
 from wids.jobs.running import Job, run_jobs
 from wids.joins.contents import values_of
@@ -133,10 +133,13 @@ class _Deriver:
         step, rows = self.batch_size or _READ_SAMPLES, self.dataset.sample_rows
         indices = job.indices
         # Taken first, so that a change while the function runs shows on the next call.
-        origin = f"{version_of(rows, indices) or ''} {digest_of(rows, indices)}\n"
+        version, hashing = version_of(rows, indices) or "", HashingRows(rows)
+        dataset = unselected(self.dataset, cast(Rows, hashing))
+        rows.prefetch(indices)
         for start in range(0, len(indices), step):
             some, their_keys = indices[start : start + step], keys[start : start + step]
-            results = self._results(some, their_keys)
+            hashing.hash_next(some)
+            results = self._results(dataset, some, their_keys)
             # The samples may be tuples by now, so their own keys cannot vouch for them.
             if rows.keys(some) != their_keys:
                 raise ShardChangedError.of(rows.identify(int(some[0])).shard.label)
@@ -144,15 +147,17 @@ class _Deriver:
                 yield key, encoded_fields(key, result)
         url = self._origin_url(job)
         with self.output.writing(url) as files, files.draft(url) as file:
-            file.write(origin.encode())
+            file.write(f"{version} {hashing.digest.hexdigest()}\n".encode())
 
-    def _results(self, indices: Ints, keys: list[str]) -> list[Mapping[str, Any]]:
+    def _results(
+        self, dataset: ShardListDataset[Any], indices: Ints, keys: list[str]
+    ) -> list[Mapping[str, Any]]:
         if self.batch_size is None:
-            samples = self.dataset.__getitems__(indices)
+            samples = dataset.__getitems__(indices)
             pairs = zip(samples, keys, strict=True)
             return [self._call(sample, f"the sample {key!r}") for sample, key in pairs]
         subject = f"the batch that begins with {keys[0]!r}"
-        columns = self._call(self.dataset.batch(indices), subject)
+        columns = self._call(dataset.batch(indices), subject)
         for name, column in columns.items():
             is_sized = hasattr(column, "__len__") and getattr(column, "ndim", 1) != 0
             is_column = is_sized and not isinstance(column, str | bytes | Mapping | Set)

@@ -17,7 +17,7 @@ from wids.fields import is_field
 from wids.jobs.origin import raw_samples
 from wids.jobs.output import Members, Output
 from wids.jobs.running import Job, run_jobs
-from wids.joins.source import has_columns, table_with_joins
+from wids.joins.source import table_with_joins
 from wids.reading.assemble import SAMPLE_NAMES
 from wids.rows.rows import Rows
 from wids.writing.pattern import ShardPattern
@@ -35,7 +35,8 @@ def export(
     """Copy the samples, in order, into shards such as "out/part-%05d.tar", and open the result.
 
     Transforms do not apply. A shard gets `maxcount` samples; by default, as many as the largest
-    that they come from has. The columns of joined tables go into a Parquet file beside each shard.
+    that they come from has. The columns of joined tables go into a Parquet file beside each shard,
+    but one that has replaced a field is written as that member.
     """
     rows, names = dataset.sample_rows, ShardPattern.parse(os.fspath(pattern))
     if maxcount is not None and maxcount < 1:
@@ -48,16 +49,21 @@ def export(
     starts = enumerate(range(0, len(rows), count))
     jobs = [Job(names.url(number), indices[start : start + count]) for number, start in starts]
 
-    present = set(map(output.url_of, output.files().names_in(output.folder)))
     ours = {output.descriptor, *(url for job in jobs for url in (job.url, _columns_url(job)))}
-    if taken := present & ours:
+    if taken := output.urls_present() & ours:
         raise FileExistsError(
             f"{urls.redact(min(taken))} exists, and export replaces nothing. Delete the earlier "
             "output, or choose another folder, or another pattern and descriptor=."
         )
     work = _Exporter(unselected(dataset).sample_rows, output)
-    exported = output.finish(run_jobs(work, jobs, executor, "Exporting"))
-    return exported.join("{stem}.parquet", replace=True) if has_columns(work.rows) else exported
+    entries = run_jobs(work, jobs, executor, "Exporting")
+    written = output.urls_present()
+    bare = [job for job in jobs if _columns_url(job) not in written]
+    if len(bare) == len(jobs):
+        return output.finish(entries)
+    for job in bare:  # a per-shard join needs a file for every shard
+        work.write_columns(job, work.rows.keys(job.indices), {})
+    return output.finish(entries).join("{stem}.parquet", replace=True)
 
 
 def _columns_url(job: Job) -> str:
@@ -82,11 +88,11 @@ class _Exporter:
                 yield sample["__key__"], {name: sample[name] for name in sample if is_field(name)}
 
         entry = self.output.write_shard(job.url, members())
-        if has_columns(self.rows):
-            self._write_columns(job, keys, holders)
+        if holders:
+            self.write_columns(job, keys, holders)
         return entry
 
-    def _write_columns(self, job: Job, keys: list[str], holders: Mapping[str, list[int]]) -> None:
+    def write_columns(self, job: Job, keys: list[str], holders: Mapping[str, list[int]]) -> None:
         """`holders` has, for each joined column, the places of the samples that have a value."""
         import pyarrow as pa
         import pyarrow.parquet

@@ -60,6 +60,9 @@ class Output:
     def url_of(self, name: str) -> str:
         return urls.join(self.folder, f"./{name}")
 
+    def urls_present(self) -> set[str]:
+        return set(map(self.url_of, self.files().names_in(self.folder)))
+
     def write_shard(self, url: str, samples: Iterable[Members]) -> ShardEntry:
         """Write a shard that appears whole or not at all, and its index."""
         keys: list[str] = []

@@ -1,16 +1,18 @@
 """The rows of a join's other side, under the names that samples get."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from wids.codecs.table import CODECS, codec_for
 from wids.errors import JoinError
-from wids.fields import Choices, Sample, normal
+from wids.fields import Choices, Sample, is_field, normal
 from wids.forking import lazy_property
 from wids.index.grouping import Ints
+from wids.joins import replacing
 from wids.joins.source import field_names, in_groups, joins_of, sample_and_shard, table_with_joins
 from wids.joins.values import Values
 from wids.member_file import MemberFile
@@ -29,6 +31,7 @@ class SideChangedError(JoinError):
 class Contents(Protocol):
     keys: Values
     """What each row was matched by."""
+    label: str
 
     @property
     def names(self) -> Sequence[str]: ...
@@ -46,7 +49,7 @@ class Contents(Protocol):
         """The places in `rows` of those that have it."""
 
     def column(self, rows: Ints, name: str, detail: str) -> pa.ChunkedArray:
-        """As `table` gives it. `detail` is a ":path", a "@measure" or empty."""
+        """As `table` gives it, for rows that have it. `detail` may be a ":path" or "@measure"."""
 
     def count_fitting(self, rows: Ints, most_bytes: int) -> int: ...
 
@@ -58,10 +61,19 @@ class Contents(Protocol):
 class TableContents:
     """Implements `Contents`. A null is a value that the sample does not have."""
 
-    def __init__(self, keys: Values, columns: pa.RecordBatch, prefix: str) -> None:
-        self.keys = keys
+    def __init__(
+        self,
+        keys: Values,
+        columns: pa.RecordBatch,
+        prefix: str,
+        replaced: Collection[str],
+        label: str,
+    ) -> None:
+        self.keys, self.label = keys, label
         # A leading dot would make a column pass for a field, whose bytes get decoded.
-        self.names = [(prefix + name).lstrip(".") for name in columns.column_names]
+        names = [(prefix + name).lstrip(".") for name in columns.column_names]
+        self.names = replacing.as_fields(names, replaced)
+        self._fields = frozenset(filter(is_field, self.names))
         self._arrays = dict(zip(self.names, columns.columns, strict=True))
 
     def gather(self, rows: Ints, names: Sequence[str]) -> dict[str, Column]:
@@ -77,16 +89,30 @@ class TableContents:
             else:
                 values = array.take(rows).to_pylist()
             column = present_in(values) if array.null_count else Column(values, None)
+            if name in self._fields:
+                column = Column(
+                    replacing.as_members(name, column.values, self.label), column.places
+                )
             if column.values:
                 columns[name] = column
         return columns
 
-    def sample(self, row: int, names: Sequence[str], converters: Converters) -> Sample:
+    def sample(self, row: int, names: Sequence[str], converters: Converters) -> Sample | None:
         values = {name: _as_value(self._arrays[name][row]) for name in names}
-        return {name: value for name, value in values.items() if value is not None}
+        sample = {name: value for name, value in values.items() if value is not None}
+        for field in self._fields.intersection(sample):
+            (member,) = replacing.as_members(field, [sample[field]], self.label)
+            try:
+                sample[field] = converters[field](member)
+            except Exception:
+                return None
+        return sample
 
-    def open(self, row: int, name: str) -> None:
-        """A table has no members."""
+    def open(self, row: int, name: str) -> MemberFile | None:
+        if (column := self.gather(np.array([row]), [name]).get(name)) is None:
+            return None
+        key = self.keys.array[row].as_py().decode(errors="surrogateescape")
+        return MemberFile(replacing.MemberInMemory(column.values[0]), key, name)
 
     @lazy_property
     def _numbers(self) -> dict[str, NDArray[Any]]:
@@ -99,7 +125,7 @@ class TableContents:
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"keys": self.keys, "names": self.names, "_arrays": self._arrays}
+        return {name: value for name, value in vars(self).items() if name != "_numbers"}
 
     def having(self, rows: Ints, name: str) -> Ints:
         if not (array := self._arrays[name]).null_count:
@@ -110,6 +136,9 @@ class TableContents:
         return np.flatnonzero(is_valid.to_numpy(False))
 
     def column(self, rows: Ints, name: str, detail: str) -> pa.ChunkedArray:
+        if name in self._fields and (detail or not self._reads_back(name)):
+            members = self.gather(rows, [name])[name].values if len(rows) else []
+            return pa.chunked_array([replacing.column_of(name, detail, members, self.label)])
         if detail:
             raise ValueError(f"{name!r} is a column of a joined table, so it has no {detail!r}.")
         return pa.chunked_array([self._arrays[name].take(rows)])
@@ -122,12 +151,16 @@ class TableContents:
 
     prefetch = advise
 
+    def _reads_back(self, field: str) -> bool:
+        """Whether the column is what decoding would give, as for the usual new captions."""
+        return codec_for(field) is CODECS["txt"] and self._arrays[field].type == pa.large_string()
+
 
 class DatasetContents:
     """Implements `Contents`. Each read proves that the rows still have their matched `keys`."""
 
-    def __init__(self, rows: Rows, on: str, prefix: str) -> None:
-        self._rows, self._on = rows, on
+    def __init__(self, rows: Rows, on: str, prefix: str, label: str) -> None:
+        self._rows, self._on, self.label = rows, on, label
         whole, own_names = rows.whole, set()
         self._checksums = np.zeros(len(whole.catalog), np.uint64)
         used = np.flatnonzero(rows.layout.lengths)
@@ -195,7 +228,7 @@ class DatasetContents:
 
     def _compare(self, rows: Ints) -> None:
         """A download, or a copy on another machine, has another index and the same samples."""
-        if not values_of(self._rows, self._on, rows).array.equals(self.keys.array.take(rows)):
+        if not values_of(self._rows, self._on, rows).array.equals(self.keys.take(rows).array):
             name = self._rows.whole.catalog.name
             raise SideChangedError(f"The shards of {name!r} keep changing. Wait until they rest.")
 
@@ -213,7 +246,7 @@ def values_of(rows: Rows, on: str, indices: Ints | None) -> Values:
     is_used = rows.layout.lengths > 0
     keys = Values.of_keys(whole.each_shard(np.flatnonzero(is_used).tolist()), whole.rules.codec)
     skipped = (whole.catalog.counts * ~is_used).cumsum()[whole.numbering.shards_of(rows.indices)]
-    return keys._replace(array=keys.array.take(rows.indices - skipped))
+    return keys.take(rows.indices - skipped)
 
 
 def present_in(values: list[Any]) -> Column:

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import reprlib
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,10 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from wids.codecs.table import CODECS, codec_for
+from wids.errors import JoinError
+
 _DELIMITERS = ",;\t|"
 _HEADER_BYTES, _BLOCK_BYTES = 1 << 16, 16 << 20
 _DELIMITER = b"delimiter"
 _NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]
+_KINDS = {pa.int64(): "numbers", pa.float64(): "numbers", pa.bool_(): "true or false"}
 _WHOLE = r"-?(0|[1-9]\d*)"
 _FRACTION = rf"({_WHOLE}(\.\d+)?|-?\.\d+)([eE][-+]?\d+)?|-?inf"
 
@@ -84,7 +89,46 @@ def with_types(cells: pa.Table) -> dict[str, pa.ChunkedArray]:
     return {name: _typed(name, column, delimiter) for name, column in pairs}
 
 
+class SeenTypes:
+    """Files that are read one by one are typed apart: `1e5` is text only beside other text."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, dict[str, tuple[str, str]]] = {}
+        """For each column and kind of value, a file that has it and an example."""
+
+    def check(self, columns: pa.RecordBatch, label: str) -> None:
+        """Refuse a file with a column of another kind than in a file before it."""
+        for name, column in zip(columns.column_names, columns.columns, strict=True):
+            if column.null_count == len(column):
+                continue
+            kind, seen = _KINDS.get(column.type, "text"), self._seen.get(name, {})
+            found = {each: held for each, held in seen.items() if held[0] != label}
+            if kind not in found:
+                found[kind] = label, _example(column)
+            if len(found) > 1:
+                one, other = (
+                    f"{each} in {at}, such as {cell}" for each, (at, cell) in found.items()
+                )
+                raise JoinError(
+                    f"The CSV column {name!r} is {one}, but {other}. CSV has no types, so a column "
+                    "is numbers in each file where all its cells look like them. Correct the "
+                    'cells, or join all the files at once, as in "scores/*.csv", for one type.'
+                )
+            self._seen[name] = found
+
+
+def _example(column: pa.Array) -> str:
+    """Of text, a cell that is no number, if there is one."""
+    cells = column.drop_null()
+    if cells.type not in _KINDS:
+        words = cells.filter(pc.invert(pc.match_substring_regex(cells, f"^({_FRACTION}|)$")))
+        cells = words if len(words) else cells
+    return reprlib.repr(cells[0].as_py())
+
+
 def _typed(name: str, column: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray:
+    if codec_for(name) is CODECS["txt"]:  # a caption may well be a year
+        return as_text(column)
     trimmed = pc.ascii_trim_whitespace(column)
     values = pc.if_else(pc.is_in(trimmed, pa.array(_NO_VALUE)), None, trimmed)
     present = values.drop_null()

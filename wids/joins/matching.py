@@ -15,7 +15,7 @@ from wids.index.grouping import Ints
 from wids.joins.contents import Contents, values_of
 from wids.joins.lookup import Lookup
 from wids.joins.source import OpenShards, field_names, joins_of
-from wids.joins.values import TEXT, UNTYPED, Values, examples
+from wids.joins.values import NUMBERS, TEXT, UNTYPED, Values, examples
 from wids.rows.rows import Rows
 from wids.rows.selection import Selection
 from wids.rows.shard import Shard
@@ -34,7 +34,8 @@ class Side(Protocol):
 
     label: str
     is_remote: bool
-    has_columns: bool
+    datasets: Sequence[Rows]
+    """The side dataset, if it is one."""
 
     def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
         """The matches of those samples that have one, in just these states of their shards.
@@ -77,6 +78,13 @@ class Target:
             )
         return cls(contents, lookup, keys.kind, label)
 
+    @lazy_property
+    def of_numbers(self) -> "Target | None":
+        """The same rows, for numbers to find, if its values spell those in another way."""
+        keys = self.contents.keys.as_numbers()
+        is_same = keys.array.equals(self.lookup.values)
+        return None if is_same else Target.of(self.contents, keys, self.label)
+
     def describe(self) -> str:
         return f"{self.label}, which begins with {examples(self.lookup.values, self.kind)}"
 
@@ -98,12 +106,20 @@ class Matcher:
         names = joins.joined_names({}, open_files=False) if joins else ()
         return normal(head_of(self.on)) in map(normal, filter(is_field, names))
 
+    def _names(self, shards: OpenShards) -> set[str]:
+        """The fields of these shards, and what is known of earlier joins' names."""
+        joins = joins_of(self.left)
+        joined = joins.joined_names(shards, open_files=False) if joins else set()
+        return field_names(shards.values(), None) | joined
+
+    def replaced(self, shards: OpenShards) -> set[str]:
+        """The fields that a table's columns of the same names would become."""
+        return set(filter(is_field, self._names(shards))) if self.replace else set()
+
     def match(self, shards: OpenShards, target: Target) -> Ints:
         """The target's row, or -1, for every sample of these shards, shard by shard."""
         if not self.replace:
-            own = field_names(shards.values(), None)
-            if joins := joins_of(self.left):
-                own |= joins.joined_names(shards, open_files=False)
+            own = self._names(shards)
             refuse_clashes(tuple(own), tuple(target.contents.names), target.label)
         if self.on == "__key__":
             return self._find(Values.of_keys(shards.values(), self.left.whole.rules.codec), target)
@@ -133,6 +149,8 @@ class Matcher:
                 f"{examples(values.array, values.kind)}, but there are {target.kind} in "
                 f"{target.describe()}. {advice}"
             )
+        if (values.kind, target.kind) == (NUMBERS, UNTYPED):
+            target = target.of_numbers or target
         return target.lookup.find(values.array)
 
 

@@ -20,7 +20,7 @@ from wids.joins.matching import Matcher, Side, Target
 from wids.joins.rows import Join
 from wids.joins.shard_files import STEM, ShardFiles
 from wids.joins.side_table import SideTable, as_arrow, check_ending, read_files
-from wids.joins.source import has_columns
+from wids.joins.source import in_groups
 from wids.joins.whole_side import WholeSide
 from wids.rows.given import HasRows
 from wids.rows.rows import Rows
@@ -47,7 +47,7 @@ def join_rows(
         raise TypeError(f"on and right_on each name one column. Found {on!r} and {right_on!r}.")
     view = None if indices is None or on == "__key__" else Selection.of(left, indices)
     matcher = Matcher(left, on, replace, view)
-    side = _open_side(matcher, other, right_on, prefix)
+    side = _open_side(matcher, indices, other, right_on, prefix)
     join = Join(matcher, side, keeps_unmatched=missing == "keep")
     if isinstance(side, ShardFiles) and missing != "drop":
         return join, indices
@@ -63,12 +63,13 @@ def join_rows(
     return join, asked[is_matched] if missing == "drop" else indices
 
 
-def _open_side(matcher: Matcher, other: Any, right_on: str | None, prefix: str) -> Side:
+def _open_side(
+    matcher: Matcher, indices: Ints | None, other: Any, right_on: str | None, prefix: str
+) -> Side:
     if isinstance(other, HasRows):
         rows, label = other.sample_rows, f"the dataset {other.sample_rows.whole.catalog.name!r}"
         load = partial(_dataset_target, rows, right_on or matcher.on, prefix, label)
-        is_remote = rows.layout.remote
-        return WholeSide(matcher, load, label, is_remote=is_remote, has_columns=has_columns(rows))
+        return WholeSide(matcher, load, label, [rows])
 
     # Tables call "__key__" just "key", and "json:id" just "id".
     plain = re.split("[:.]", matcher.on)[-1].removeprefix("__").removesuffix("__")
@@ -76,7 +77,7 @@ def _open_side(matcher: Matcher, other: Any, right_on: str | None, prefix: str) 
     if not isinstance(other, str | os.PathLike):
         label = "the table"
         table = Shared(SideTable.of(as_arrow(other), key_names, label))
-        load = partial(_table_target, table, prefix, label)
+        load = partial(_table_target, table, prefix, _replaced(matcher, indices), label)
     else:
         name, store = os.fspath(other), matcher.left.whole.store
         store.credentials.trust([name])
@@ -88,21 +89,36 @@ def _open_side(matcher: Matcher, other: Any, right_on: str | None, prefix: str) 
             files = naming.expand(urls.absolute(name), store)
         except DescriptorError as error:
             raise JoinError(str(error).replace("no shard", "no file")) from error
-        load = partial(_files_target, files, store, key_names, prefix, label)
-    return WholeSide(matcher, load, label, is_remote=False, has_columns=True)
+        replaced = _replaced(matcher, indices)
+        load = partial(_files_target, files, store, key_names, prefix, replaced, label)
+    return WholeSide(matcher, load, label, [])
+
+
+def _replaced(matcher: Matcher, indices: Ints | None) -> set[str]:
+    """Of all the shards that are asked for, so that a column has one name in all their samples."""
+    if not matcher.replace:
+        return set()
+    whole = matcher.left.whole
+    asked = whole.numbering.bounds[:-1][whole.catalog.counts > 0] if indices is None else indices
+    return {field for shards, _ in in_groups(whole, asked) for field in matcher.replaced(shards)}
 
 
 def _dataset_target(rows: Rows, on: str, prefix: str, label: str) -> Target:
-    contents = DatasetContents(rows, on, prefix)
+    contents = DatasetContents(rows, on, prefix, label)
     return Target.of(contents, contents.keys, f"the {on!r} of {label}")
 
 
-def _table_target(table: Shared[SideTable], prefix: str, label: str) -> Target:
-    return table.value.target(prefix, label)
+def _table_target(table: Shared[SideTable], prefix: str, replaced: set[str], label: str) -> Target:
+    return table.value.target(prefix, replaced, label)
 
 
 def _files_target(
-    files: Sequence[str], store: Store, key_names: Sequence[str], prefix: str, label: str
+    files: Sequence[str],
+    store: Store,
+    key_names: Sequence[str],
+    prefix: str,
+    replaced: set[str],
+    label: str,
 ) -> Target:
     table = read_files(files, store, key_names, label)
-    return SideTable.of(table, key_names, label).target(prefix, label)
+    return SideTable.of(table, key_names, label).target(prefix, replaced, label)

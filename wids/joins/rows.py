@@ -18,19 +18,18 @@ from wids.joins.contents import Contents, SideChangedError, values_of
 from wids.joins.matching import Matcher, Piece, Side, head_of, refuse_clashes
 from wids.joins.source import (
     OpenShards,
-    has_columns,
     in_groups,
     joins_of,
     sample_and_shard,
     table_with_joins,
 )
-from wids.joins.values import EXAMPLES, examples, in_one_piece
+from wids.joins.values import EXAMPLES, NUMBERS, examples, in_one_piece
 from wids.layout import Layout
 from wids.member_file import MemberFile
 from wids.process import in_threads
 from wids.reading.lazy import converted_sample
 from wids.rows.opening import MAX_ATTEMPTS
-from wids.rows.rows import Converters, Identity, RawColumns
+from wids.rows.rows import Converters, Identity, RawColumns, Rows
 from wids.rows.shard import Shard
 from wids.tables.columns import OWN_NAMES
 from wids.tables.types import unify
@@ -56,7 +55,6 @@ class Join:
         self._is_chained = matcher.is_chained
         self._side, self._keeps_unmatched = side, keeps_unmatched
         self.whole = matcher.left.whole
-        self.has_columns = side.has_columns or has_columns(matcher.left)
 
     def __len__(self) -> int:
         return len(self.whole)
@@ -169,6 +167,9 @@ class Join:
     def substitutes(self, index: int) -> Iterator[int]:
         return self._left.substitutes(index)
 
+    def parts(self) -> list[Rows]:
+        return [self._left, *self._side.datasets]
+
     def joined_names(self, shards: OpenShards, *, open_files: bool) -> set[str]:
         earlier = joins_of(self._left)
         names = earlier.joined_names(shards, open_files=open_files) if earlier else set()
@@ -235,7 +236,10 @@ class Join:
     def _check_still_equal(self, pieces: list[Piece], indices: Ints) -> None:
         for contents, places, rows in pieces:
             values = values_of(self._left, self._on, indices[places])
-            if not values.array.equals(contents.keys.array.take(rows)):
+            keys = contents.keys.take(rows)
+            if not values.array.equals(
+                (keys.as_numbers() if values.kind == NUMBERS else keys).array
+            ):
                 raise SideChangedError(f"{self._on!r} keeps changing. Wait until its shards rest.")
 
     def _pieces(self, indices: Ints, *, check: bool = False) -> list[Piece]:
@@ -274,12 +278,14 @@ class Join:
         if not any(_named(piece.contents, alternatives) for piece in pieces):
             return None
         parts: list[pa.Array] = []
+        labels: list[str] = []
         positions, size = np.full(len(indices), -1), 0
 
-        def add(places: Ints, values: pa.ChunkedArray) -> None:
+        def add(places: Ints, values: pa.ChunkedArray, label: str) -> None:
             nonlocal size
             positions[places] = np.arange(size, size := size + len(places))
             parts.append(in_one_piece(values))
+            labels.append(label)
 
         for alternative in alternatives:
             is_joined = False
@@ -288,16 +294,23 @@ class Join:
                 for found in [head] if head in contents.names else _named(contents, [alternative]):
                     is_joined, held = True, contents.having(rows, found)
                     held = held[positions[places[held]] < 0]
-                    add(places[held], contents.column(rows[held], found, detail))
+                    add(places[held], contents.column(rows[held], found, detail), contents.label)
+            if is_joined and not self._replaces:
+                self._refuse_earlier(alternative, indices)
             if (self._replaces or not is_joined) and len(rest := np.flatnonzero(positions < 0)):
                 rest = rest[self._left.having(((alternative,),), indices[rest])]
                 if len(rest):
                     own = table_with_joins(self._left, [alternative + detail], indices[rest])
-                    add(rest, own.column(0))
-        column = unify(parts, name, lambda _: f"the join with {self._side.label}")
+                    add(rest, own.column(0), f"the samples of {self.whole.catalog.name!r}")
+        column = unify(parts, name, labels.__getitem__)
         if size == len(indices) and (positions[:-1] < positions[1:]).all():
             return column
         return column.take(pa.array(positions, mask=positions < 0))
+
+    def _refuse_earlier(self, name: str, indices: Ints) -> None:
+        """Matching knows all other names, but opens none of an earlier join's side files."""
+        if joins_of(self._left) and len(self._left.having(((name,),), indices)):
+            refuse_clashes((name,), (name,), self._side.label)
 
     def _with_current_side(self, work: Callable[[], T]) -> T:
         for _ in range(MAX_ATTEMPTS - 1):

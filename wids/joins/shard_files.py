@@ -3,7 +3,7 @@
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -20,18 +20,20 @@ from wids.index import container
 from wids.index.container import DamagedIndexError
 from wids.index.grouping import Ints
 from wids.joins.contents import Contents
+from wids.joins.csv_text import SeenTypes
 from wids.joins.matching import Matcher, Piece, Target
-from wids.joins.side_table import SideTable, read_files
+from wids.joins.side_table import SideTable, is_csv, read_files
 from wids.joins.source import OpenShards
 from wids.joins.values import Values
 from wids.process import ThreadPool, in_threads, per_process
+from wids.rows.rows import Rows
 from wids.rows.shard import Shard
 from wids.rows.versions import stamp_of
 
 logger = logging.getLogger("wids")
 
 STEM = "{stem}"
-_MAGIC, _FILE_NAME = b"WIDSSIDE", "v1-side.idx"
+_MAGIC, _FILE_NAME = b"WIDSSIDE", "v2-side.idx"
 _MAX_OPEN = 16_384
 _FILES_AT_ONCE = 16
 
@@ -49,7 +51,7 @@ class _Matched(NamedTuple):
 class ShardFiles:
     """Implements `Side`. A file is parsed once a machine, and mapped from the cache after that."""
 
-    has_columns = True
+    datasets: Sequence[Rows] = ()
 
     def __init__(
         self, matcher: Matcher, template: str, key_names: Sequence[str], prefix: str
@@ -60,6 +62,7 @@ class ShardFiles:
         self.label = urls.redact(template)
         self.is_remote = not urls.is_local(template) or self._whole.layout.remote
         self._open: dict[int, _Matched] = {}
+        self._csv_types = SeenTypes()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ShardFiles, self._arguments
@@ -83,7 +86,7 @@ class ShardFiles:
         return {name for each in matched.values() for name in each.contents.names}
 
     def describe(self, number: int) -> str:
-        return self._target(number).describe()
+        return self._target(number, ()).describe()
 
     def prefetch(self, indices: Ints) -> None:
         def fetch(number: int) -> None:
@@ -118,14 +121,18 @@ class ShardFiles:
 
     def _match(self, numbered: tuple[int, Shard]) -> _Matched:
         number, shard = numbered
-        target = self._target(number)
+        target = self._target(number, self._matcher.replaced({number: shard}))
         rows = self._matcher.match({number: shard}, target)
         narrowest = np.min_scalar_type(-len(target.lookup.values) - 1)
         return _Matched(shard.checksum, target.contents, rows.astype(narrowest))
 
-    def _target(self, number: int) -> Target:
+    def _target(self, number: int, replaced: Collection[str]) -> Target:
         url = self._url(number)
-        return self._table(url).target(self._prefix, urls.redact(url))
+        table, label = self._table(url), urls.redact(url)
+        if is_csv(url):
+            with _lock():
+                self._csv_types.check(table.columns, label)
+        return table.target(self._prefix, replaced, label)
 
     def _url(self, number: int) -> str:
         shard = self._whole.catalog[number].url

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -50,8 +50,8 @@ class SideTable(NamedTuple):
             arrays = [in_one_piece(table[name]) for name in kept]
         return cls(key_name, keys, pa.record_batch(arrays, names=kept))
 
-    def target(self, prefix: str, label: str) -> Target:
-        contents = TableContents(self.keys, self.columns, prefix)
+    def target(self, prefix: str, replaced: Collection[str], label: str) -> Target:
+        contents = TableContents(self.keys, self.columns, prefix, replaced, label)
         return Target.of(contents, self.keys, f"the column {self.key_name!r} of {label}")
 
 
@@ -77,6 +77,10 @@ def check_ending(url: str) -> re.Match[str]:
     return ending
 
 
+def is_csv(url: str) -> bool:
+    return check_ending(url)[1].lower() in ("csv", "tsv")
+
+
 def read_files(
     file_urls: Sequence[str], store: Store, key_names: Sequence[str], label: str
 ) -> pa.Table:
@@ -91,7 +95,7 @@ def read_files(
     tables = list(in_threads(read, file_urls, _FILES_AT_ONCE))
     with _naming(label):
         table = _concatenated(tables, file_urls)
-        if check_ending(file_urls[0])[1].lower() not in ("csv", "tsv"):
+        if not is_csv(file_urls[0]):
             return table
         # Only now, so that a column is of one type in all the files.
         key_name = _key_name(table, key_names)

@@ -1,6 +1,7 @@
 """What any rows can say about their joins, whether they have some or not."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
@@ -25,9 +26,8 @@ _GROUP_SAMPLES, _GROUP_SHARDS = 1 << 20, 256
 class Joined(Protocol):
     """Rows that add to a list of shards, and are numbered as it is."""
 
-    @property
-    def has_columns(self) -> bool:
-        """Whether some values come from a table, and so are no members."""
+    def parts(self) -> list[Rows]:
+        """The rows that it adds to, and any side dataset."""
 
     def table(self, names: Sequence[str], indices: Ints | None) -> "pyarrow.Table": ...
 
@@ -39,8 +39,10 @@ def joins_of(rows: Rows) -> Joined | None:
     return source if isinstance(source, Joined) else None
 
 
-def has_columns(rows: Rows) -> bool:
-    return (joins := joins_of(rows)) is not None and joins.has_columns
+def shard_lists(rows: Rows) -> list[ShardRows]:
+    """The rows' own list of shards, and then that of each side dataset, once."""
+    parts = joins.parts() if (joins := joins_of(rows)) else []
+    return list(dict.fromkeys([rows.whole, *chain.from_iterable(map(shard_lists, parts))]))
 
 
 def table_with_joins(

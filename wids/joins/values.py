@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wids.errors import JoinError
+from wids.index.grouping import Ints
 from wids.rows.shard import Shard
 from wids.tar.names import NameCodec
 
@@ -14,6 +16,8 @@ TEXT, NUMBERS = "text", "numbers"
 UNTYPED = ""
 """The kind of a CSV file's cells and a JSON object's names, which can spell a number or a text."""
 EXAMPLES = 3
+_WHOLE_FLOAT = r"^(-?\d{1,15})[.,](?:00?|0000+)$"
+"""Three zeros may be thousands, and a float of more digits may have been rounded."""
 _WIDER = {
     pa.string(): pa.large_string(),
     pa.string_view(): pa.large_string(),
@@ -67,6 +71,15 @@ class Values(NamedTuple):
             buffers = [None, pa.py_buffer(offsets), pa.py_buffer(keys.replace(b"\0", b""))]
             parts.append(pa.Array.from_buffers(pa.large_binary(), len(ends), buffers))
         return cls(pa.concat_arrays(parts), TEXT)
+
+    def take(self, rows: Ints) -> "Values":
+        return self._replace(array=self.array.take(rows))
+
+    def as_numbers(self) -> "Values":
+        """Untyped values, spelled as numbers compare: pandas saves 17.0 if the column has a gap."""
+        if self.kind != UNTYPED:
+            return self
+        return self._replace(array=pc.replace_substring_regex(self.array, _WHOLE_FLOAT, r"\1"))
 
 
 def in_one_piece(column: pa.ChunkedArray) -> pa.Array:

@@ -13,6 +13,7 @@ from wids.joins.contents import Contents
 from wids.joins.matching import Matcher, Piece, Target
 from wids.joins.source import OpenShards
 from wids.process import per_process
+from wids.rows.rows import Rows
 from wids.rows.shard import Shard
 from wids.sharing import Shared
 
@@ -35,16 +36,11 @@ class WholeSide:
     """Implements `Side`. Workers share the target and the matches: about 25 bytes a sample."""
 
     def __init__(
-        self,
-        matcher: Matcher,
-        load: Callable[[], Target],
-        label: str,
-        *,
-        is_remote: bool,
-        has_columns: bool,
+        self, matcher: Matcher, load: Callable[[], Target], label: str, datasets: Sequence[Rows]
     ) -> None:
         self._matcher, self._load = matcher, load
-        self.label, self.is_remote, self.has_columns = label, is_remote, has_columns
+        self.label, self.datasets = label, datasets
+        self.is_remote = any(rows.layout.remote for rows in datasets)
         self._shared: Shared[_Matches | None] = Shared(None)
 
     def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
