@@ -1,10 +1,12 @@
 """Arrays and tensors, to and from bytes. Data runs no code here without `allow_pickle`."""
 
 import io
+import math
 import pickle
 import struct
 import zipfile
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,13 +19,28 @@ _FIRST_SAFE_TORCH = "2.10"
 """Before it, `weights_only` can be bypassed: GHSA-53q9-r3pm-6pq6 and GHSA-63cw-57p8-fm3p."""
 _IF_TRUSTED = "If you trust the data, pass decode(allow_pickle=True)"
 
+_NPY_MAGIC, _NPY_START_BYTES = b"\x93NUMPY\x01\x00", 10  # version 1, then the header's length
+
 _TENBIN_CHUNK = struct.Struct("<8sq")  # magic, length
 _TENBIN_MAGIC, _TENBIN_ALIGNMENT = b"~TenBin~", 64
 _TENBIN_TYPES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
 
 
 def decode_npy(data: bytes, allow_pickle: bool = False) -> Any:
+    end = _NPY_START_BYTES + int.from_bytes(data[8:_NPY_START_BYTES], "little")
+    if layout := data.startswith(_NPY_MAGIC) and _npy_layout(data[:end]):
+        shape, dtype, size = layout
+        if len(data) == end + size:
+            return np.ndarray(shape, dtype, data, end).copy()
     return np.load(io.BytesIO(data), allow_pickle=allow_pickle)
+
+
+@lru_cache(1024)
+def _npy_layout(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], int] | None:
+    """The shape, type and bytes of a plain array. `np.load` spends its time on the header."""
+    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(io.BytesIO(header[8:]))
+    is_plain = not is_fortran and dtype.kind in "biufc" and min(shape, default=0) >= 0
+    return (shape, dtype, math.prod(shape) * dtype.itemsize) if is_plain else None
 
 
 def encode_npy(value: Any) -> bytes:
