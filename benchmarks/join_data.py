@@ -14,7 +14,7 @@ from wids.tar.header import BLOCK
 from wids.tar.writing import finished_size, header
 
 SHARD_SAMPLES = 10_000
-LABEL_SHARDS = {"100 thousand": 10, "1 million": 100, "10 million": 1000}
+LABEL_SHARDS = {"100 thousand": 10, "1 million": 100, "2.56 million": 256, "10 million": 1000}
 
 
 def make(data):

@@ -48,9 +48,9 @@ def batches(bench):
 
 
 def beside_lance(bench):
-    """Not at ten million samples, which Lance takes over a minute to convert and merge."""
+    """The last has ten times the samples of "small", but only labels: its keys must not repeat."""
     folders = join_data.make(bench.data)
-    for size in ("small", "100 thousand", "1 million"):
+    for size in ("small", "100 thousand", "1 million", "2.56 million"):
         folder = folders[size]
         theirs = _trial(bench, "in_lance", folder, bench.new_folder(), library=LANCE)
         ours = _trial(bench, "in_wids", folder)
