@@ -56,6 +56,8 @@ class Hub(FaultyServer):
         self.cdn = Cdn(folder, **speed)
         self.quotas, self.window_seconds = {"resolvers": resolves, "api": api}, window_seconds
         self.calls = Counter()
+        self.large_endings, self._large = (), {}
+        """Files with these endings are uploaded by Git LFS, before their commit."""
         self._used, self._began, self._lock = Counter(), time.monotonic(), threading.Lock()
         self.options = {"endpoint": self.url, "token": "hf_test"}
 
@@ -87,6 +89,11 @@ class Hub(FaultyServer):
             handler.send_file(self.folder / match[1], fault)
         elif match := re.fullmatch(rf"/api/{REPOSITORY}/(tree|preupload|commit)/[^/]+/?(.*)", path):
             getattr(self, f"_{match[1]}")(handler, match[2])
+        elif path == f"/{REPOSITORY}.git/info/lfs/objects/batch":
+            self._batch(handler)
+        elif path.startswith("/large/"):
+            self._large[path.removeprefix("/large/")] = handler.body
+            handler.reply(200)
         else:
             handler.reply(401, {}, {"X-Error-Message": "Invalid username or password."})
 
@@ -116,16 +123,30 @@ class Hub(FaultyServer):
 
     def _preupload(self, handler, _):
         files = json.loads(handler.body)["files"]
-        plain = {"uploadMode": "regular", "shouldIgnore": False}
-        handler.reply(200, {"files": [{"path": file["path"]} | plain for file in files]})
+        modes = [
+            {"path": file["path"], "shouldIgnore": False}
+            | {"uploadMode": "lfs" if file["path"].endswith(self.large_endings) else "regular"}
+            for file in files
+        ]
+        handler.reply(200, {"files": modes})
+
+    def _batch(self, handler):
+        objects = [
+            each | {"actions": {"upload": {"href": f"{self.url}/large/{each['oid']}"}}}
+            for each in json.loads(handler.body)["objects"]
+        ]
+        handler.reply(200, {"transfer": "basic", "objects": objects})
 
     def _commit(self, handler, _):
         self.calls["commits"] += 1
         for line in map(json.loads, handler.body.splitlines()):
-            if line["key"] == "file":
-                path = self.folder / line["value"]["path"]
+            if line["key"] in ("file", "lfsFile"):
+                path, value = self.folder / line["value"]["path"], line["value"]
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(base64.b64decode(line["value"]["content"]))
+                is_large = line["key"] == "lfsFile"
+                path.write_bytes(
+                    self._large[value["oid"]] if is_large else base64.b64decode(value["content"])
+                )
             elif line["key"] == "deletedFile":
                 (self.folder / line["value"]["path"]).unlink()
         url = f"{self.url}/{REPOSITORY}/commit/{COMMIT}"

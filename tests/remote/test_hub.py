@@ -8,8 +8,8 @@ import pytest
 from helpers import finish_prefetching, require, write_shards
 from hub_server import COMMIT, REPOSITORY, Hub
 
-from wids import DownloadError, ShardListDataset, create_descriptor, urls
-from wids.writing import publish
+from wids import DownloadError, ShardListDataset, ShardWriter, create_descriptor, urls
+from wids.writing import output, publish
 
 
 @pytest.fixture
@@ -156,6 +156,40 @@ def test_publishing_takes_two_commits_and_spreads_many_indexes(hub, served, monk
     assert hub.calls["commits"] == 2
     assert len(list(served.glob("many/.wids/??/*.idx"))) == 30
     read_shuffled(ShardListDataset(f"{folder}/d.json", storage_options=hub.options, remote="range"))
+
+
+def write_to(hub, keys, error=None, **options):
+    pattern = f"hf://{REPOSITORY}/out/%03d.tar"
+    with ShardWriter(pattern, maxcount=1, storage_options=hub.options, **options) as writer:
+        for key in keys:
+            writer.write({"__key__": f"k{key}", "cls": key})
+        if error:
+            raise error
+
+
+@pytest.fixture(params=["git", "lfs"])
+def uploads(request, hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", True)
+    hub.large_endings = (".tar",) * (request.param == "lfs")
+
+
+def test_a_writer_commits_many_shards_at_once(hub, uploads, monkeypatch):
+    write_to(hub, range(5))
+    assert hub.calls["commits"] == 3  # the shards, their indexes and the descriptor
+    monkeypatch.setattr(output, "_COMMIT_FILES", 2)
+    write_to(hub, range(5, 8), append=True)
+    assert hub.calls["commits"] == 3 + 4
+    ds = ShardListDataset(f"hf://{REPOSITORY}/out/shardindex.json", storage_options=hub.options)
+    assert ds.column("cls") == list(range(8))
+
+
+def test_a_failed_writer_commits_its_whole_shards_unless_it_appends(hub, uploads, served):
+    with pytest.raises(ZeroDivisionError):
+        write_to(hub, range(3), ZeroDivisionError)
+    with pytest.raises(ZeroDivisionError):
+        write_to(hub, range(3, 6), ZeroDivisionError, append=True, descriptor=None)
+    assert sorted(path.name for path in served.glob("out/*")) == ["000.tar", "001.tar"]
+    assert hub.calls["commits"] == 1
 
 
 def test_many_local_indexes_are_spread_too_and_still_cleared_away(tmp_path, monkeypatch):

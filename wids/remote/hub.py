@@ -7,6 +7,7 @@ range, and its API calls have no timeout.
 """
 
 import asyncio
+import copy
 import json
 import os
 import re
@@ -14,7 +15,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from fsspec.utils import glob_translate
@@ -25,7 +27,9 @@ from wids.errors import DownloadError
 from wids.remote import libraries, loop
 from wids.remote.host import Host
 from wids.remote.http import HttpOrigin, Response, same_party, verbatim
-from wids.remote.origin import MissingError, RefusedError
+from wids.remote.origin import MissingError, RefusedError, Staged
+
+T = TypeVar("T")
 
 _RESOLVE_COST_BYTES = 10_000_000
 """The quota allows a resolve every 0.1 s, in which time a download moves this much."""
@@ -183,27 +187,47 @@ class HubRepository(HubFile):
             operation = partial(CommitOperationDelete, self._place.path, is_folder=False)
             self._commit([operation], f"Delete {self._place.path}", 0)
 
-    def commit(self, files: Mapping[str, bytes]) -> None:
+    def stage(self, path: str) -> Staged:
         from huggingface_hub import CommitOperationAdd
 
-        operations = [partial(CommitOperationAdd, _place_of(url).path, files[url]) for url in files]
+        def send() -> Staged:
+            operation = CommitOperationAdd(self._place.path, path)
+            self._call_api("preupload_lfs_files", [operation])
+            if operation.path_or_fileobj:  # a small file for git itself, which a commit carries
+                return partial(CommitOperationAdd, self._place.path, Path(path).read_bytes())
+            return partial(copy.copy, operation)  # a commit marks its operations as used
+
+        return self._in_thread(send, os.path.getsize(path))
+
+    def commit(self, files: Mapping[str, bytes | Staged]) -> None:
+        from huggingface_hub import CommitOperationAdd
+
+        operations = [
+            file if callable(file) else partial(CommitOperationAdd, _place_of(url).path, file)
+            for url, file in files.items()
+        ]
         title = f"Add {len(files)} files" if len(files) > 1 else f"Add {self._place.path}"
-        self._commit(operations, title, sum(map(len, files.values())))
+        size = sum(len(file) for file in files.values() if not callable(file))
+        self._commit(operations, title, size)
 
     def _commit(self, operations: Sequence[Callable[[], Any]], title: str, size: int) -> None:
         """The operations are made on the call's thread, since that hashes their files."""
-        from huggingface_hub import HfApi
 
         def create_commit() -> None:
-            HfApi(endpoint=self._endpoint, token=self._token).create_commit(
-                self._place.repository,
-                [make() for make in operations],
-                commit_message=f"{title} with wids",
-                repo_type=self._place.kind,
-                revision=self._place.revision,
-            )
+            made = [make() for make in operations]
+            self._call_api("create_commit", made, commit_message=f"{title} with wids")
 
-        self.run(libraries.call(self, loop.in_thread(create_commit), size, _COMMIT_TIMEOUTS))
+        self._in_thread(create_commit, size)
+
+    def _call_api(self, method: str, operations: list[Any], **options: str) -> None:
+        from huggingface_hub import HfApi
+
+        kind, repository, revision, _ = self._place
+        call = getattr(HfApi(endpoint=self._endpoint, token=self._token), method)
+        call(repository, operations, repo_type=kind, revision=revision, **options)
+
+    def _in_thread(self, work: Callable[[], T], size: int) -> T:
+        return self.run(libraries.call(self, loop.in_thread(work), size, _COMMIT_TIMEOUTS))
 
 
 def _place_of(url: str) -> urls.HubPath:

@@ -1,7 +1,7 @@
 """What every source of remote bytes offers, and the ways in which it fails."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,6 +11,8 @@ from wids.remote import loop
 from wids.remote.host import Host
 
 T = TypeVar("T")
+Staged = Callable[[], Any]
+"""A file that has been sent. It gives the operation by which a commit adds that file."""
 
 _REQUEST_COST_BYTES = 64 << 10
 """What a download moves in the time that one more request costs, among many in flight."""
@@ -118,8 +120,12 @@ class Origin(ABC):
         """Delete the file, if it is there."""
         raise self._read_only()
 
-    def commit(self, files: Mapping[str, bytes]) -> None:
-        """Store small files by URL, all or none, if `writes_in_commits`."""
+    def stage(self, path: str) -> Staged:
+        """Send a local file that appears here at a later `commit`, if `writes_in_commits`."""
+        raise NotImplementedError
+
+    def commit(self, files: Mapping[str, bytes | Staged]) -> None:
+        """Store small or staged files by URL, all or none, if `writes_in_commits`."""
         raise NotImplementedError
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:

@@ -6,11 +6,20 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from time import monotonic
+from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from wids import limits, urls
 from wids.cache.store import Store
 from wids.files import atomic_write
+
+if TYPE_CHECKING:
+    from wids.remote.origin import Staged
+
+_COMMIT_FILES = 100
+"""The Hub advises 50 to 100 files a commit."""
+_COMMIT_SECONDS = 600
+"""A slow writer commits sooner, since a kill loses what it has not."""
 
 
 class Files(Protocol):
@@ -30,10 +39,14 @@ class Files(Protocol):
     def local_copy(self, url: str) -> str:
         """A path to the bytes of the latest draft, under the same file name."""
 
+    def flush(self) -> None:
+        """Make the drafts appear that `files_at(grouped=True)` has held back."""
+
     def close(self) -> None: ...
 
 
-def files_at(url: str, store: Store) -> Files:
+def files_at(url: str, store: Store, *, grouped: bool = False) -> Files:
+    """If `grouped`, drafts that would take a commit each share one: call `flush` at the end."""
     if urls.is_local(url):
         return _LocalFiles()
     if urls.scheme(url) in ("pipe", *urls.HTTP_SCHEMES) or urls.is_chained(url):
@@ -42,7 +55,7 @@ def files_at(url: str, store: Store) -> Files:
             "write, such as s3://bucket/train-%06d.tar."
         )
     store.credentials.trust([url])
-    return _RemoteFiles(store)
+    return _RemoteFiles(store, grouped)
 
 
 class _LocalFiles:
@@ -64,6 +77,9 @@ class _LocalFiles:
     def local_copy(self, url: str) -> str:
         return url
 
+    def flush(self) -> None:
+        pass
+
     def close(self) -> None:
         pass
 
@@ -71,8 +87,10 @@ class _LocalFiles:
 class _RemoteFiles:
     """Drafts are local temporary files, so that they can be indexed, and sent again."""
 
-    def __init__(self, store: Store) -> None:
-        self._remote = store.remote
+    def __init__(self, store: Store, grouped: bool) -> None:
+        self._remote, self._grouped = store.remote, grouped
+        self._staged: dict[str, Staged] = {}
+        self._commit_at = monotonic() + _COMMIT_SECONDS
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def exists(self, url: str) -> bool:
@@ -85,7 +103,8 @@ class _RemoteFiles:
         return self._remote.read(url, limits.MAX_DESCRIPTOR_BYTES)
 
     def delete(self, url: str) -> None:
-        self._remote.ask(url, lambda origin: origin.delete())
+        if self._staged.pop(url, None) is None:
+            self._remote.ask(url, lambda origin: origin.delete())
 
     @contextmanager
     def draft(self, url: str) -> Iterator[BinaryIO]:
@@ -94,7 +113,18 @@ class _RemoteFiles:
         path = self.local_copy(url)
         with open(path, "xb") as file:
             yield file
-        self._remote.ask(url, lambda origin: origin.upload(path))
+        if not (self._grouped and self._remote.origin(url).writes_in_commits):
+            self._remote.ask(url, lambda origin: origin.upload(path))
+            return
+        # Before this draft is added, so that a failed commit leaves it out.
+        if len(self._staged) >= _COMMIT_FILES or monotonic() > self._commit_at:
+            self.flush()
+        self._staged[url] = self._remote.ask(url, lambda origin: origin.stage(path))
+
+    def flush(self) -> None:
+        if staged := self._staged:
+            self._remote.ask(next(iter(staged)), lambda origin: origin.commit(staged))
+        self._staged, self._commit_at = {}, monotonic() + _COMMIT_SECONDS
 
     def local_copy(self, url: str) -> str:
         return os.path.join(self._scratch.name, urls.file_name(url)) if self._scratch else url

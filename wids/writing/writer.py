@@ -55,7 +55,7 @@ class ShardWriter:
                 "append keeps the dataset and overwrite replaces it. Pass one of them."
             )
         store = Store(Cache(None, None), Credentials(storage_options))
-        self._files = files_at(os.fspath(pattern), store)
+        self._files = files_at(os.fspath(pattern), store, grouped=True)
         self._pattern = ShardPattern.parse(os.fspath(pattern))
         self._maxcount, self._maxsize, self._first_number = maxcount, maxsize, start_shard
         self._overwrite, self._append = overwrite, append
@@ -106,6 +106,7 @@ class ShardWriter:
             return
         try:
             self._finish_shard()
+            self._files.flush()
         except BaseException as error:
             self._abandon(error)
             raise
@@ -226,6 +227,7 @@ class ShardWriter:
             while self._append and self.shards:
                 self._files.delete(os.fspath(self.shards[-1]))
                 self.shards.pop()
+            self._files.flush()
 
 
 def _in_the_way(url: str, alternative: str) -> FileExistsError:
