@@ -54,9 +54,9 @@ class MemberInMemory(NamedTuple):
     data: bytes
 
     def open(self) -> Opened:
-        return Opened(len(self.data), False, [])
+        return Opened(len(self.data), [])
 
-    def read(self, start: int, end: int) -> Piece:
+    def read(self, start: int, end: int, run_bytes: int) -> Piece:
         return Piece(0, memoryview(self.data))
 
     def close(self) -> None:
