@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import hub, joins, reading, remote, report, sampling, scale, tables
+from benchmarks import batches, hub, joins, reading, remote, report, sampling, scale, tables
 from benchmarks.harness import ROOT, Bench
 
 RELEASE_COMMIT = "f11a300"
@@ -50,6 +50,8 @@ SECTIONS = {
     "remote": [remote.first_sample, remote.batches, remote.cached, hub.shuffled_epoch],
     "clips": [_clips],
     "samplers": [_samplers],
+    "batches": [batches.beside_lhotse, batches.packing, batches.at_scale, batches.memory],
+    "batch-downloads": [batches.downloads],
     "tools": [_tools],
 }
 
@@ -85,6 +87,8 @@ def main():
         ["-r", ROOT / "benchmarks" / "peers.txt"],
         ["--no-deps", "litdata==0.2.78", "tifffile"],
     )
+    # With its dependencies, Lhotse would bring a torch of its own.
+    install(work / "lhotse", ["--no-deps", *batches.LHOTSE_PACKAGES])
     for section in arguments.sections or SECTIONS:
         with tempfile.TemporaryDirectory(dir=work) as scratch:
             os.environ["WIDS_CACHE"] = os.path.join(scratch, "own-cache")

@@ -76,7 +76,7 @@ def simulate(shards=40_000, windows=(1, 4, 16, 64, 256, None)) -> list[dict]:
     for window in windows:
         downloads, rank_classes, step_classes = 0, [], set()
         for node in range(nodes):
-            dataset = _Announced(np.full(shards, shard_samples))
+            dataset = Announced(np.full(shards, shard_samples))
             place = {"num_replicas": nodes * per_node, "rank": node * per_node}
             sampler = wids.ShardedSampler(dataset, window=window, ranks_per_node=per_node, **place)
             of_rank, of_node = np.array(list(sampler)), np.concatenate(dataset.announced)
@@ -103,7 +103,7 @@ def simulation_table() -> str:
     )
 
 
-class _Announced:
+class Announced:
     """A remote dataset that only notes what a node says it will read."""
 
     def __init__(self, lengths):

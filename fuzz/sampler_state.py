@@ -5,7 +5,7 @@ Run with `python fuzz/sampler_state.py -max_total_time=600`.
 
 import json
 import sys
-from collections import Counter
+from itertools import chain
 
 import atheris
 import numpy as np
@@ -13,13 +13,14 @@ import numpy as np
 with atheris.instrument_imports(include=["wids"]):
     from wids.errors import WidsError
     from wids.layout import Component, Layout
+    from wids.sampling.bucket_batches import BucketBatchSampler
     from wids.sampling.samplers import DistributedChunkedSampler, ShardedSampler
 
 
 class Dataset:
     layout = Layout(
         lengths=np.array([7, 0, 12, 9, 5, 11, 8]),
-        sources=(Component(("a",), range(3), None), Component(("b",), range(3, 7), None)),
+        components=(Component(("a",), range(3), None), Component(("b",), range(3, 7), None)),
         order=None,
         fingerprint="fuzz",
         remote=True,
@@ -32,8 +33,19 @@ class Dataset:
         assert 0 <= indices.min() <= indices.max() < len(self)
 
 
+SIZES = np.arange(52) * 37 % 23
+PLANS = {
+    "labels": {"buckets": SIZES % 3, "batch_size": 3},
+    "padded": {"sizes": SIZES, "max_size": 50},
+    "packed": {"sizes": SIZES, "max_size": 30, "pack": True},
+}
+
+
 def make_sampler(kind, ranks=1, per_node=1, rank=0):
     options = {"num_replicas": ranks, "rank": rank, "tail": "uneven"}
+    if kind in PLANS:
+        options |= PLANS[kind]
+        return BucketBatchSampler(Dataset(), window=2, ranks_per_node=per_node, **options)
     if kind == "chunked":
         return DistributedChunkedSampler(Dataset(), chunksize=5, **options)
     weights = {"a": 3, "b": 1} if kind == "weighted" else None
@@ -57,6 +69,8 @@ def draw_value(data, depth=0):
 def draw_state(data, valid):
     """Start from a valid state, because random bytes would never get past the fingerprint."""
     state = dict(valid)
+    if "batches" in state:
+        state["batches"] = data.ConsumeIntInRange(15, 53)
     for _ in range(data.ConsumeIntInRange(0, 5)):
         nodes, per_node, used = (data.ConsumeIntInRange(1, most) for most in (5, 4, 9))
         state["stages"].append([nodes * per_node, per_node, used])
@@ -67,14 +81,27 @@ def draw_state(data, valid):
     return state
 
 
-def unread_by_simulation(kind, state):
-    """Play the stages on plain lists: slice among the nodes, and drop what their ranks read."""
-    unread = []
+def whole_epoch(kind, state):
+    """Return the order that the ranks of the state's first stage divided."""
+    if kind in PLANS and state["stages"]:
+        sampler = make_sampler(kind)
+        plan = sampler._order(sampler._share(sampler._parse(state)))
+        batches = [plan.batch(number) for number in plan.take(np.arange(plan.size))]
+        assert sorted(chain(*batches)) == list(range(52))
+        assert all(batches)
+        return batches
+    order = []
     parts = min(state["stages"][0][0], 52) if state["stages"] and kind == "chunked" else 1
     for rank in range(parts):
         sampler = make_sampler(kind, parts, rank=rank)
         sampler.set_epoch(state["epoch"])
-        unread += sampler
+        order += sampler
+    return order
+
+
+def unread_by_simulation(kind, state):
+    """Play the stages on plain lists: slice among the nodes, and drop what their ranks read."""
+    unread = whole_epoch(kind, state)
     for ranks, per_node, used in state["stages"]:
         least, longer = divmod(len(unread), ranks)
         kept = []
@@ -87,7 +114,7 @@ def unread_by_simulation(kind, state):
 
 def test_one_input(raw):
     data = atheris.FuzzedDataProvider(raw)
-    kind = data.PickValueInList(["sharded", "weighted", "chunked"])
+    kind = data.PickValueInList(["sharded", "weighted", "chunked", *PLANS])
     per_node = data.ConsumeIntInRange(1, 2)
     ranks = per_node * data.ConsumeIntInRange(1, 2)
     state = draw_state(data, make_sampler(kind).state_after(0))
@@ -103,7 +130,7 @@ def test_one_input(raw):
         seen += indices
         sampler.resume(json.loads(json.dumps(sampler.state_after(length))))
         assert len(sampler) == 0
-    assert Counter(seen) == Counter(unread_by_simulation(kind, state))
+    assert sorted(seen) == sorted(unread_by_simulation(kind, state))
 
 
 if __name__ == "__main__":

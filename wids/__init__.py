@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from wids.sampling.samplers import ChunkedSampler as ChunkedSampler
     from wids.sampling.samplers import DistributedChunkedSampler as DistributedChunkedSampler
     from wids.sampling.samplers import ShardedSampler as ShardedSampler
+    from wids.sampling.trainer_mixin import TrainerMixin as TrainerMixin
     from wids.tar.reader import MMIndexedTar as MMIndexedTar
     from wids.transforms import to_tuple as to_tuple
     from wids.verification.verify import verify as verify
@@ -58,6 +59,7 @@ _HOMES = {
     "ShardListDataset": "dataset",
     "ShardWriter": "writing.writer",
     "ShardedSampler": "sampling.samplers",
+    "TrainerMixin": "sampling.trainer_mixin",
     "WidsError": "errors",
     "create_descriptor": "writing.create",
     "decode": "codecs.decoder",

@@ -16,7 +16,7 @@ def run(folder, *arguments, **variables):
     """Run Python in `folder`, and return its exit code and output."""
     environment = {
         **os.environ,
-        "PYTHONPATH": str(ROOT / "tests"),
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]),
         **LOOPBACK,
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",

@@ -1,19 +1,60 @@
-"""The Python blocks of docs/distributed.md. As a script, it runs one as a rank of a job."""
+"""The recipes of the manual. As a script, it runs some of them as a rank of a job."""
 
 import contextlib
+import os
 import re
 import sys
+from pathlib import Path
 
+import numpy as np
 from helpers import ROOT
 from sampling.jobs import write_rank
 
-PAGE = (ROOT / "docs/distributed.md").read_text()
-BLOCKS = {
-    section.partition("\n")[0]: code
-    for section in PAGE.split("\n## ")
-    for code in re.findall(r"```python\n(.*?)```", section, re.DOTALL)
-}
+SHARDS = [128] * 8
+SIZES = np.arange(sum(SHARDS)) * 7 % 31 + 4
 CRASH_STEP = 23
+
+# It stays a valid program, though the manual no longer shows it.
+ACCELERATE_OF_VERSION_1_0 = """
+from pathlib import Path
+from accelerate import Accelerator
+from torchdata.stateful_dataloader import StatefulDataLoader
+import wids
+
+accelerator = Accelerator()
+model, optimizer = accelerator.prepare(model, optimizer)
+dataset = wids.ShardListDataset("train.json")
+sampler = wids.ShardedSampler(dataset)
+loader = StatefulDataLoader(dataset, batch_size=32, sampler=sampler, num_workers=2)
+accelerator.register_for_checkpointing(loader)
+if Path("checkpoint").exists():
+    accelerator.load_state("checkpoint")
+while sampler.epoch < 2:
+    for step, batch in enumerate(loader, start=1):
+        train_step(batch)
+        if step % 5 == 0:
+            accelerator.save_state("checkpoint")
+"""
+
+
+def recipes_of(page):
+    """Return the code under each heading, and as "<heading>, planned" with its diff applied."""
+    recipes = {}
+    for section in (ROOT / page).read_text().split("\n## "):
+        heading = section.partition("\n")[0]
+        for code in re.findall(r"```python\n(.*?)```", section, re.DOTALL):
+            assert heading not in recipes
+            recipes[heading] = code
+        for diff in re.findall(r"```diff\n(.*?)```", section, re.DOTALL):
+            for hunk in diff.split("\n\n"):
+                old, new = ("\n".join(re.findall(rf"^[{s}](.*)", hunk, re.M)) for s in "-+")
+                assert old in code
+                code = code.replace(old, new)
+            recipes[f"{heading}, planned"] = code
+    return recipes
+
+
+FRAMEWORKS = recipes_of("docs/frameworks.md") | {"Accelerate, 1.0": ACCELERATE_OF_VERSION_1_0}
 
 
 class Crash(Exception):
@@ -31,19 +72,36 @@ class Steps:
             raise Crash
         self.runs[-1].append(batch["__index__"].tolist())
 
-    def run_twice(self, heading, **names):
+    def run_twice(self, code, make_names=dict, between=lambda: None):
         for _ in range(2):
             self.runs.append([])
             with contextlib.suppress(Crash):
-                exec(BLOCKS[heading], {"train_step": self, **names})
+                exec(code, {"train_step": self, "sizes": SIZES, **make_names()})
+            between()
         return self.runs
 
 
-def lightning_rank():
-    import lightning
+def make_model(steps):
+    """Return a model for the Hugging Face Trainer, which reports each step's indices."""
     import torch
 
-    steps = Steps()
+    class Model(torch.nn.Linear):
+        def forward(self, indices):
+            steps({"__index__": indices})
+            return {"loss": self.weight.sum()}
+
+    return Model(1, 1, bias=False)
+
+
+def collate(samples):
+    import torch
+
+    return {"indices": torch.tensor([sample["__index__"] for sample in samples])}
+
+
+def make_module(steps):
+    import lightning
+    import torch
 
     class MyModule(lightning.LightningModule):
         def __init__(self):
@@ -57,20 +115,26 @@ def lightning_rank():
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters())
 
-    runs = steps.run_twice("Lightning", MyModule=MyModule)
-    write_rank(torch.distributed.get_rank(), runs)
-    torch.distributed.barrier()
+    return MyModule
 
 
-def accelerate_rank():
+def run_as_rank(folder, name):
     import torch
 
-    model = torch.nn.Linear(1, 1)
-    optimizer = torch.optim.SGD(model.parameters())
-    runs = Steps().run_twice("Accelerate", model=model, optimizer=optimizer)
+    def make_names():
+        if name.startswith("Lightning"):
+            return {"MyModule": make_module(steps)}
+        model = make_model(steps)
+        optimizer = torch.optim.SGD(model.parameters())
+        return {"model": model, "optimizer": optimizer, "collate": collate}
+
+    steps = Steps()
+    os.chdir(folder / name)
+    runs = steps.run_twice(FRAMEWORKS[name], make_names, torch.distributed.barrier)
     write_rank(torch.distributed.get_rank(), runs)
     torch.distributed.barrier()
 
 
 if __name__ == "__main__":
-    {"Lightning": lightning_rank, "Accelerate": accelerate_rank}[sys.argv[1]]()
+    for name in sys.argv[2:]:
+        run_as_rank(Path(sys.argv[1]), name)

@@ -1,4 +1,6 @@
-"""Loaders prepared by Accelerate. test_docs.py runs the recommended way on two real ranks."""
+"""Loaders wrapped by Accelerate or Fabric. test_docs.py runs the recipes on two real ranks."""
+
+from itertools import islice
 
 import pytest
 from sampling.listing import Listing, joined, sharded
@@ -73,3 +75,19 @@ def test_skipping_batches_as_the_hugging_face_trainer_does_keeps_the_epoch():
         loader.set_epoch(1)
         seen += read(loader)
     assert sorted(seen) == sorted(epochs(2)[1][6:])
+
+
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+@pytest.mark.parametrize("batches", [2, None])
+def test_fabric_counts_on_from_a_restored_stateful_loader(batches):
+    fabric = pytest.importorskip("lightning").Fabric(accelerator="cpu")
+    stateful = pytest.importorskip("torchdata.stateful_dataloader")
+    before, after = (
+        stateful.StatefulDataLoader(DATASET, 3, sampler=wids.ShardedSampler(DATASET))
+        for _ in range(2)
+    )
+    before.sampler.set_epoch(2)
+    seen = read(islice(before, batches))
+    after.load_state_dict(before.state_dict())
+    after = fabric.setup_dataloaders(after)
+    assert seen + read(after) + read(after) == joined(epochs(4 if batches else 5)[2:])

@@ -240,6 +240,7 @@ def test_orders_and_states_stay_as_released(mode):
         ({"buckets": "cls", "batch_size": 2}, "must be a column"),
         ({"buckets": ["a", None, "b"], "batch_size": 2}, "no label for sample 1"),
         ({"buckets": [0.5, 1, np.nan], "batch_size": 2}, "no label for sample 2"),
+        ({"buckets": np.array([1, "a", 2], object), "batch_size": 2}, "all of one type"),
         ({"buckets": [1, 2, 3]}, "Nothing limits a batch"),
         ({"max_size": 5}, "needs sizes="),
         ({"sizes": [1, 2, 3], "batch_size": 2, "pack": True}, "pack=True needs"),

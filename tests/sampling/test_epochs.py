@@ -4,7 +4,7 @@ import pickle
 from itertools import islice
 
 import pytest
-from sampling.listing import Listing, finish
+from sampling.listing import Listing, finish, sharded
 
 
 def epoch_of(sampler, epoch):
@@ -97,3 +97,44 @@ def test_a_pass_that_has_begun_takes_no_state(make_sampler):
     next(running)
     with pytest.raises(RuntimeError, match="has begun"):
         running.load_state_dict(running.state_dict())
+
+
+def test_taking_just_len_indices_finishes_a_pass(make_sampler):
+    sampler = make_sampler()
+    passes = [list(islice(sampler, len(sampler))) for _ in range(2)]
+    assert passes == [epoch_of(make_sampler(), epoch) for epoch in range(2)]
+
+
+@pytest.mark.filterwarnings("error")
+def test_repeating_most_of_a_pass_gets_a_warning(make_sampler):
+    sampler = make_sampler()
+    next(iter(sampler))
+    list(islice(sampler, 18))
+    with pytest.warns(UserWarning, match="repeats its order.*set_epoch"):
+        list(islice(sampler, 18))
+    epoch_of(sampler, 0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_moving_on_by_itself_among_ranks_gets_a_warning():
+    shuffled, in_order = (sharded(Listing([5] * 4), 2, shuffle=on)[0] for on in (True, False))
+    assert list(in_order) == list(in_order)
+    list(shuffled)
+    epoch_of(shuffled, 1)
+    with pytest.warns(UserWarning, match="disagree on the epoch.*set_epoch"):
+        list(shuffled)
+
+
+def test_settings_can_be_read_but_not_changed(make_sampler):
+    sampler = make_sampler(seed=3, shuffle=False)
+    for name, value in {"seed": 3, "shuffle": False, "shufflefirst": False}.items():
+        assert getattr(sampler, name) == value
+        setattr(sampler, name, value)
+        with pytest.raises(AttributeError, match=f"Make a new .*Sampler with {name}=1"):
+            setattr(sampler, name, 1)
+
+
+def test_a_step_count_alone_gives_the_state(make_sampler):
+    sampler = make_sampler()
+    epoch_of(sampler, 3)
+    assert make_sampler().state_at(3, 5) == sampler.state_after(5)

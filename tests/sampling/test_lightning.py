@@ -1,5 +1,6 @@
 """Resuming a real Trainer from every kind of checkpoint that it writes."""
 
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -47,7 +48,10 @@ def fit(folder, loader_class, workers=0, *, sampler=None, start=None, validate=F
     )
     sampler = wids.ShardedSampler(DATASET) if sampler is None else sampler
     model = Recorder()
-    loader = loader_class(DATASET, BATCH, sampler=sampler, num_workers=workers)
+    batching = {"sampler": sampler, "batch_size": BATCH}
+    if isinstance(sampler, wids.BucketBatchSampler):
+        batching = {"batch_sampler": sampler}
+    loader = loader_class(DATASET, num_workers=workers, **batching)
     trainer.fit(
         model,
         loader,
@@ -109,3 +113,37 @@ def test_more_ranks_in_mid_epoch_are_refused(tmp_path):
     sampler = wids.ShardedSampler(DATASET, num_replicas=2, rank=0)
     with refused("would end that epoch early"):
         fit(tmp_path, stateful.StatefulDataLoader, sampler=sampler, start=6)
+
+
+def planned(**options):
+    labels = [index // 5 % 2 for index in range(20)]
+    options |= {"batch_size": 2, "window": 2, "seed": 7}  # 10 batches in epoch 0, then 12.
+    return wids.BucketBatchSampler(DATASET, buckets=labels, **options)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_planned_batches_resume_exactly(tmp_path, workers):
+    def run(start=None):
+        options = {"sampler": planned(equal_epochs=3), "start": start, "every_n_train_steps": 1}
+        return fit(tmp_path, stateful.StatefulDataLoader, workers, **options)
+
+    sampler = planned(equal_epochs=3)
+    length, batches = len(sampler), joined(sampler for _ in range(3))
+    assert run() == joined(batches)
+    for step in (length, length + 2):
+        assert run(step) == joined(batches[step:])
+
+
+def test_epochs_of_different_lengths_are_refused(tmp_path):
+    with refused("equal_epochs=trainer.max_epochs"):
+        fit(tmp_path, torch.utils.data.DataLoader, sampler=planned())
+
+
+def test_a_version_with_other_private_names_trains(tmp_path, monkeypatch):
+    def hidden_from_wids(loop, name):
+        if sys._getframe(1).f_globals["__name__"].startswith("wids"):
+            raise AttributeError(name)
+        return object.__getattribute__(loop, name)
+
+    monkeypatch.setattr(lightning.pytorch.loops._FitLoop, "__getattribute__", hidden_from_wids)
+    assert fit(tmp_path, torch.utils.data.DataLoader) == three_epochs()

@@ -1,5 +1,6 @@
 """The samplers under torch's DataLoader and torchdata's StatefulDataLoader."""
 
+import pickle
 from itertools import islice
 
 import pytest
@@ -102,3 +103,83 @@ def test_one_ranks_loader_state_resumes_another_world():
         loader.load_state_dict(before[0].state_dict())
         seen += read(loader)
     assert sorted(seen) == list(range(40))
+
+
+@WORKERS
+@pytest.mark.parametrize("keep_iterator", [False, True])
+def test_a_look_at_one_batch_after_resume_loses_nothing(workers, keep_iterator):
+    sampler = wids.ShardedSampler(DATASET)
+    sampler.resume(sampler.state_at(1, 28))
+    loader = torch.utils.data.DataLoader(DATASET, 3, sampler=sampler, num_workers=workers)
+    iterators = [iter(loader)]
+    next(iterators[0] if keep_iterator else iterators.pop())
+    assert pickle.loads(pickle.dumps(sampler)).epoch == sampler.epoch == 1
+    sampler.set_epoch(1)
+    assert read(loader) == epochs(2)[1][28:]
+
+
+def test_a_short_resumed_pass_that_is_read_whole_moves_on():
+    sampler = wids.ShardedSampler(DATASET)
+    sampler.resume(sampler.state_after(34))
+    loader = torch.utils.data.DataLoader(DATASET, 3, sampler=sampler, num_workers=2)
+    assert (read(loader), sampler.epoch, read(loader)) == (epochs(1)[0][34:], 1, epochs(2)[1])
+
+
+@WORKERS
+def test_torchs_batch_sampler_needs_the_epoch_and_torchdatas_does_not(workers):
+    def restored(batch_sampler_class):
+        before, after = (
+            stateful.StatefulDataLoader(
+                DATASET,
+                batch_sampler=batch_sampler_class(wids.ShardedSampler(DATASET), 4, False),
+                num_workers=workers,
+            )
+            for _ in range(2)
+        )
+        before.batch_sampler.sampler.set_epoch(1)
+        read(islice(before, 3))
+        after.load_state_dict(before.state_dict())
+        return after
+
+    assert read(restored(stateful.sampler.BatchSampler)) == epochs(2)[1][12:]
+    with pytest.warns(UserWarning, match="cannot save this sampler's state"):
+        lost, told = (restored(torch.utils.data.BatchSampler) for _ in range(2))
+        told.batch_sampler.sampler.set_epoch(1)
+        assert read(told) == epochs(2)[1][12:]
+    with pytest.raises(RuntimeError, match="resumes in epoch 0 unless"):
+        read(lost)
+
+
+def make_planned():
+    return wids.BucketBatchSampler(DATASET, sizes=range(40), max_size=90, window=2)
+
+
+@WORKERS
+def test_a_stateful_loader_resumes_planned_batches(workers):
+    def make():
+        sampler = make_planned()
+        return stateful.StatefulDataLoader(DATASET, batch_sampler=sampler, num_workers=workers)
+
+    reference, loader = make_planned(), make()
+    expected = [joined(reference) for _ in range(4)]
+    seen = read(loader)
+    for batches in (4, 3, None):
+        seen += read(islice(loader, batches))
+        state, loader = loader.state_dict(), make()
+        loader.load_state_dict(state)
+    assert seen + read(loader) == joined(expected[:3])
+    loader = make()
+    loader.load_state_dict(state)
+    loader.batch_sampler.set_epoch(3)
+    assert read(loader) == expected[3]
+
+
+@WORKERS
+def test_state_dict_allows_for_a_dataloaders_read_ahead(workers):
+    sampler = make_planned()
+    loader = torch.utils.data.DataLoader(DATASET, batch_sampler=sampler, num_workers=workers)
+    for step, _ in enumerate(loader, start=1):
+        assert sampler.state_dict() == sampler.state_after(step)
+    assert sampler.state_dict() == sampler.state_after(step)
+    read(islice(loader, 2))
+    assert sampler.state_dict() == sampler.state_at(1, 2)

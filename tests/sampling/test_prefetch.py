@@ -1,7 +1,9 @@
-from itertools import islice
+from itertools import count, islice
 
 import pytest
 from sampling.listing import Listing, consume, finish, joined, resume, sharded
+from sampling.shards import write_numbered
+from servers import FaultyServer
 
 import wids
 from wids.sampling.reading import MAX_ANNOUNCED_SAMPLES
@@ -52,3 +54,32 @@ def test_a_giant_window_is_announced_in_bounded_blocks():
     indices = list(islice(wids.ShardedSampler(dataset, window=None), 5))
     assert [len(block) for block in dataset.announced] == [MAX_ANNOUNCED_SAMPLES] * 2
     assert dataset.announced[0][:5] == indices
+
+
+@pytest.mark.parametrize("options", [None, {"batch_size": 2}], ids=["indices", "batches"])
+def test_announcing_starts_with_reading_and_not_with_listing(tmp_path, monkeypatch, options):
+    write_numbered(tmp_path, "train", [6] * 6)
+    kind = wids.BucketBatchSampler if options else wids.ShardedSampler
+    with FaultyServer(tmp_path) as server:
+        dataset, announced = wids.ShardListDataset(f"{server.url}/train.json"), []
+        monkeypatch.setattr(dataset, "prefetch", announced.extend)
+        sampler = kind(dataset, window=2, **options or {})
+        listed = list(sampler)
+        assert announced == []
+
+        sampler.set_epoch(0)
+        for item in sampler:
+            dataset.batch(item if options else [item])
+        assert announced == (joined(listed[1:]) if options else listed[1:])
+
+        announced.clear()
+        with monkeypatch.context() as slowly:  # As if other processes were reading.
+            slowly.setattr("wids.sampling.base.monotonic", count(step=60).__next__)
+            list(sampler)
+        assert sorted(announced) == list(range(36))
+
+        announced.clear()
+        loaders = pytest.importorskip("torch.utils.data")
+        batching = {"batch_sampler" if options else "sampler": sampler}
+        list(loaders.DataLoader(range(36), num_workers=1, **batching))
+        assert sorted(announced) == list(range(36))

@@ -89,3 +89,23 @@ def test_samplers_work_without_torch():
         "print(*wids.DistributedChunkedSampler(range(4), num_replicas=2, rank=1, shuffle=False))"
     )
     assert run_python(program).stdout == "2 3\n"
+
+
+def test_nodes_of_unknown_sizes_get_a_warning_or_an_error(launch):
+    launch(WORLD_SIZE=8, RANK=2, LOCAL_WORLD_SIZE=4)
+    with pytest.warns(UserWarning, match="nodes differ in size.*ranks_per_node="):
+        list(in_order())
+    launch(LOCAL_RANK=0)  # The first rank of the middle one of nodes of 2, 4 and 2.
+    with pytest.raises(ValueError, match="nodes differ in size"):
+        list(in_order())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("variables", [{"SLURM_STEP_ID": 0}, {"OMPI_COMM_WORLD_SIZE": 4}])
+def test_tasks_with_no_process_group_get_a_warning(launch, variables):
+    launch(SLURM_NTASKS=4)
+    list(in_order())
+    launch(**variables)
+    with pytest.warns(UserWarning, match="every task will read the whole dataset"):
+        list(in_order())
+    list(in_order(num_replicas=1))

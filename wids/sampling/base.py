@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import length_hint
+from time import monotonic
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast, get_args
 
 from wids.pytorch import DistributedSampler, Sampler
@@ -22,6 +23,10 @@ from wids.sampling.wrappers import Reader
 
 Item = TypeVar("Item")
 AnOrder = TypeVar("AnOrder", bound=Order)
+
+# Listing takes under a microsecond an index. A pass that falls this far behind is being read.
+_LISTING_GRACE_SECONDS = 5
+_LISTING_SECONDS_PER_ITEM = 1e-5
 
 
 class Shuffling(Protocol):
@@ -123,12 +128,16 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
             share = self._share(self._next)
         else:
             share = self._last.share
-        consumed = integer(
-            f"consumed, which counts one rank's {self._UNIT} in this pass,",
-            consumed,
-            high=share.most_steps - share.start,
+        return self._state_in(share, consumed)
+
+    def state_at(self, epoch: int, consumed: int) -> dict[str, Any]:
+        """Return the state once each rank has consumed this many items from an epoch's start.
+
+        It serves where a checkpoint holds only a count of steps, taken on the same ranks.
+        """
+        return self._state_in(
+            self._share(Progress(integer("epoch", epoch, 0, MAX_EPOCH))), consumed
         )
-        return self._dump(share.progress_at(share.start + consumed))
 
     def resume(self, state: Mapping[str, Any]) -> None:
         """Make the next pass yield what `state` left unread, on any number of ranks.
@@ -169,6 +178,14 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
 
     def _share(self, progress: Progress) -> Share:
         return Share(self._size(progress), progress, self._world(), self.tail)
+
+    def _state_in(self, share: Share, consumed: int) -> dict[str, Any]:
+        consumed = integer(
+            f"consumed, which counts one rank's {self._UNIT} in this pass,",
+            consumed,
+            high=share.most_steps - share.start,
+        )
+        return self._dump(share.progress_at(share.start + consumed))
 
     def _dump(self, progress: Progress) -> dict[str, Any]:
         return dump_state(self._identity, progress, planned=self._UNIT == "batches")
@@ -241,8 +258,10 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
 
     def _follow_wrapper(self, *, restoring: bool) -> int | None:
         """Advance as a wrapped loader's count does, from whichever epoch the user last chose."""
-        count = frameworks.accelerate_count()
-        count, self._wrapper_count = self._wrapper_count if count is None else count, None
+        if not frameworks.wrapper_is_counting():
+            return None
+        if (count := frameworks.accelerate_count()) is None:
+            count = self._wrapper_count
         last_count, last_epoch = self._last_counted
         chosen = self._epoch_was_set or self._resumed or restoring
         if count is not None and count != last_count and not chosen:
@@ -269,7 +288,7 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
             self._finish(cursor)
             return
         order = self._order(share)
-        for block in self._blocks(order, share):
+        for block in self._blocks(order, cursor):
             numbers = block.tolist()
             # A loop may call `next` just `len` times, so the pass ends as its last item is taken.
             is_last = cursor.computed + len(numbers) == len(share)
@@ -280,17 +299,22 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
                     self._finish(cursor)
                 yield self._items(order, cursor.block)
 
-    def _blocks(self, order: AnOrder, share: Share) -> Iterator[Ints]:
+    def _blocks(self, order: AnOrder, cursor: Cursor) -> Iterator[Ints]:
         if (remote := self._remote) is None:
-            return read(order, share, None, lambda: True)
-        # A DataLoader's workers read in other processes, where this one cannot count.
+            return read(order, cursor.share, None, lambda: True)
+        # Reads in other processes cannot be counted here. A DataLoader's are taken for granted,
+        # and any others show in the pace.
         before = None if frameworks.calling_loader() else remote.reads()
-        return read(
-            order,
-            share,
-            lambda numbers: remote.prefetch(self._indices(order, numbers)),
-            lambda: before is None or remote.reads() != before,
-        )
+        deadline = monotonic() + _LISTING_GRACE_SECONDS
+
+        def is_read() -> bool:
+            slow = monotonic() > deadline + cursor.computed * _LISTING_SECONDS_PER_ITEM
+            return before is None or slow or remote.reads() != before
+
+        def prefetch(numbers: Ints) -> None:
+            remote.prefetch(self._indices(order, numbers))
+
+        return read(order, cursor.share, prefetch, is_read)
 
     def _finish(self, cursor: Cursor) -> None:
         if self._last is cursor and not self._epoch_was_set:

@@ -85,6 +85,7 @@ class BucketBatchSampler(RankedSampler[list[int], Plan]):
         self._limits = Limits(labels, values, most, max_size, bool(pack))
         self._counts: dict[int, int] = {}
         self._grouped: tuple[int, Batches] | None = None
+        self._halved: tuple[tuple[int, int], Batches] | None = None
         settings = (
             f"batches buckets={labels_digest} sizes={sizes_digest} "
             f"batch_size={batch_size and most} max_size={max_size} pack={bool(pack)} "
@@ -145,7 +146,10 @@ class BucketBatchSampler(RankedSampler[list[int], Plan]):
         return order.samples_of(numbers)
 
     def _batches(self, share: Share) -> Batches:
-        return split_until(self._group(share.epoch), share.size, derive(self.seed, "halves"))
+        if self._halved is None or self._halved[0] != (share.epoch, share.size):
+            halved = split_until(self._group(share.epoch), share.size, derive(self.seed, "halves"))
+            self._halved = (share.epoch, share.size), halved
+        return self._halved[1]
 
     def _count(self, epoch: int) -> int:
         """Return how many batches an epoch needs."""

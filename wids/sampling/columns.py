@@ -1,5 +1,7 @@
 """The user's columns of labels and sizes, checked and turned into plain arrays."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64
@@ -14,7 +16,20 @@ def read_labels(buckets: ArrayLike, samples: int) -> tuple[Ints, str]:
     """Number the labels in order of first appearance. Return the numbers, and a digest."""
     import pyarrow as pa
 
-    if hasattr(buckets, "__arrow_c_stream__") and np.shape(buckets)[1:] == ():
+    try:
+        encoded = _encoded(buckets, samples)
+    except pa.ArrowException as error:
+        raise TypeError(
+            f"buckets must hold numbers or strings, all of one type: {error}"
+        ) from error
+    numbers = np.array(encoded.indices, np.int64)
+    return numbers, _digest(numbers, repr(encoded.dictionary.to_pylist()))
+
+
+def _encoded(buckets: ArrayLike, samples: int) -> Any:
+    import pyarrow as pa
+
+    if hasattr(buckets, "__arrow_c_stream__") and len(getattr(buckets, "shape", ())) < 2:
         column = pa.chunked_array(buckets).combine_chunks()
     else:
         values = np.asarray(buckets)
@@ -31,9 +46,7 @@ def read_labels(buckets: ArrayLike, samples: int) -> tuple[Ints, str]:
             f"buckets has no label for sample {bad[0]} ({len(bad):,} in all). "
             f"Fill them in, or {_SELECT}."
         )
-    encoded = column.dictionary_encode()
-    numbers = np.array(encoded.indices, np.int64)
-    return numbers, _digest(numbers, repr(encoded.dictionary.to_pylist()))
+    return column.dictionary_encode()
 
 
 def read_sizes(sizes: ArrayLike, samples: int, max_size: float | None) -> tuple[Floats, str]:

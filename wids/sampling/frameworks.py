@@ -155,11 +155,12 @@ def check_lightning(start: Progress, world: World, *, from_loader: bool) -> None
 
 
 def check_lightning_length(epoch: int, batches_in: Callable[[int], int]) -> None:
-    """Refuse epochs of different lengths, an epoch ahead, since a Trainer asks only once."""
-    if not (epochs := _lightning_whole_epochs()):
+    """Refuse epochs of different lengths, since a Trainer asks only once."""
+    if not (epochs := _lightning_whole_epochs()) or epochs == 1:
         return
-    ahead = min(epoch + 1, epochs - 1) if epochs > 0 else epoch + 1
-    if len({batches_in(each) for each in (0, ahead, epoch)}) > 1:
+    # Trying the second and the last epoch at the start spares most runs an error after hours.
+    tried = (0, epoch) if epoch else (1, max(epochs - 1, 1), 0)
+    if len(set(map(batches_in, tried))) > 1:
         raise RuntimeError(
             "The number of batches differs between epochs, and Lightning counts them only once, "
             "so it would skip some. Give the sampler equal_epochs=trainer.max_epochs, or more."

@@ -27,39 +27,44 @@ def pack(groups: Ints, sizes: Floats, max_size: float, most: int) -> Ints:
     exponent = _UNIT_BITS - math.frexp(max_size)[1]
     capacity = int(math.ldexp(max_size, exponent))
     units = np.clip(np.ceil(np.ldexp(sizes, exponent)), 1, capacity).astype(np.int64)
-    ranks = _ranks(groups, units)
-    by_rank = ranks.argsort(kind="stable")
-    numbers = np.full(len(groups), -1)
-    opened = 0
-    while len(left := np.flatnonzero(numbers < 0)):
-        starters = left[_starters(groups[left], units[left], capacity, most)]
+    keys = _sort_keys(groups, units)
+    # From here on a sample is its place in sorted order, so rounds read memory in sequence.
+    by_key = keys.argsort(kind="stable")
+    keys, units, groups = keys[by_key], units[by_key], groups[by_key]
+    left, places = np.arange(len(keys)), np.empty_like(by_key)
+    places[by_key] = left
+    numbers = np.full(len(keys), -1)
+    shuffled, opened = places, 0
+    while len(shuffled := shuffled[numbers[shuffled] < 0]):
+        left = left[numbers[left] < 0]
+        starters = shuffled[_starters(groups[left], units[left], capacity, most)]
         packs = numbers[starters] = opened + np.arange(len(starters))
         opened += len(packs)
-        offers = _ranks(groups[starters], capacity - units[starters])
+        offers = _sort_keys(groups[starters], capacity - units[starters])
         seats = np.full(len(packs), most - 1)
-        while len(packs) and len(by_rank := by_rank[numbers[by_rank] < 0]):
-            takers, places = _deal(ranks[by_rank], offers, seats)
-            taken = by_rank[places]
+        while len(packs) and len(left := left[numbers[left] < 0]):
+            takers, dealt = _deal(keys[left], offers, seats)
+            taken = left[dealt]
             numbers[taken] = packs[takers]
             np.add.at(offers, takers, units[taken])
             counts = np.bincount(takers, minlength=len(packs))
             # A pack that got nothing never will, since samples only get fewer.
             packs, offers, seats = (each[counts > 0] for each in (packs, offers, seats - counts))
-    return numbers
+    return numbers[places]
 
 
-def _ranks(groups: Ints, units: Ints) -> Ints:
+def _sort_keys(groups: Ints, units: Ints) -> Ints:
     """Return numbers that sort by group, and then from the largest size to the smallest."""
     return ((groups + 1) << _UNIT_BITS) - 1 - units
 
 
-def _units(ranks: Ints) -> Ints:
-    units: Ints = ~ranks & (2**_UNIT_BITS - 1)
+def _units(keys: Ints) -> Ints:
+    units: Ints = ~keys & (2**_UNIT_BITS - 1)
     return units
 
 
 def _starters(groups: Ints, units: Ints, capacity: int, most: int) -> Ints:
-    """Return the places of the samples that start the next wave's packs."""
+    """Return the first few places of each group, one for each pack of the next wave."""
     firsts = run_starts(groups)
     by_size = -(-np.add.reduceat(units, firsts) // capacity)
     by_count = -(-np.diff(firsts, append=len(groups)) // most)
@@ -67,13 +72,13 @@ def _starters(groups: Ints, units: Ints, capacity: int, most: int) -> Ints:
     return runs(firsts, np.maximum(needed // _WAVE_PARTS, np.minimum(needed, _SMALLEST_WAVE)))
 
 
-def _deal(ranks: Ints, offers: Ints, seats: Ints) -> tuple[Ints, Ints]:
-    """Give each offer of room a run of samples that fit. Return who takes which of `ranks`."""
+def _deal(keys: Ints, offers: Ints, seats: Ints) -> tuple[Ints, Ints]:
+    """Give each offer of room a run of samples that fit. Return who takes which of `keys`."""
     takers = offers.argsort(kind="stable")
     offers = offers[takers]
     groups = offers >> _UNIT_BITS
-    firsts, ends = ranks.searchsorted(offers), ranks.searchsorted((groups + 1) << _UNIT_BITS)
-    largest = _units(ranks.take(firsts, mode="clip"))
+    firsts, ends = keys.searchsorted(offers), keys.searchsorted((groups + 1) << _UNIT_BITS)
+    largest = _units(keys.take(firsts, mode="clip"))
     wanted = np.minimum(np.minimum(_units(offers) // largest, seats[takers]), ends - firsts)
     # A run starts at its first fit or where the run before it ends, which is a running maximum.
     # It must not carry over into the next group, so each group is shifted above all before it.

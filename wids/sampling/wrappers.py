@@ -40,7 +40,7 @@ class Reader:
 
 def own_reader(dataset: Any) -> Reader | None:
     """Describe a dataset that has a layout of its own."""
-    if not hasattr(dataset, "layout"):
+    if not isinstance(getattr(dataset, "layout", None), Layout):
         return None
     return Reader(dataset.layout, [(dataset, ())] if dataset.layout.remote else [])
 
@@ -57,13 +57,12 @@ def reader_of(dataset: Sized, sampler_name: str) -> Reader:
 
 
 def _find(dataset: Any) -> Reader | None:
-    if isinstance(dataset, Subset):
+    reader = own_reader(dataset)
+    if not reader and isinstance(dataset, Subset):
         whole = _find(dataset.dataset)
         reader = whole and _subset(whole, np.array(dataset.indices, np.int64))
-    elif isinstance(dataset, ConcatDataset):
+    elif not reader and isinstance(dataset, ConcatDataset):
         reader = _concatenation(dataset.datasets)
-    else:
-        reader = own_reader(dataset)
     if reader and reader.layout.lengths.sum() != len(dataset):
         return Reader(_stretched(reader.layout, len(dataset)))
     return reader
@@ -72,8 +71,12 @@ def _find(dataset: Any) -> Reader | None:
 def _subset(whole: Reader, indices: Ints) -> Reader:
     layout = whole.layout
     ends = np.cumsum(layout.lengths)
-    # Looking the indices up refuses those out of range, and counts negative ones from the end.
-    indices = np.arange(layout.lengths.sum())[indices]
+    size = int(layout.lengths.sum())
+    if len(outside := indices[(indices < -size) | (indices >= size)]):
+        raise IndexError(
+            f"The Subset has the index {outside[0]}, in a dataset of {size:,} samples."
+        )
+    indices = np.where(indices < 0, indices + size, indices)
     places = indices if layout.order is None else layout.order.argsort()[indices]
     order = places.argsort(kind="stable")
     chosen = layout.fingerprint.encode() + indices.astype("<i8").tobytes()
