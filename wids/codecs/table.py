@@ -40,7 +40,9 @@ CODECS: dict[str, Codec] = {
     "text": _TEXT,
     "cls": _LABEL,
     "cls2": _LABEL,
-    "json": Codec(formats.decode_json, formats.encode_json, show=formats.show_json),
+    "json": Codec(
+        formats.decode_json, formats.encode_json, formats.decode_jsons, formats.show_json
+    ),
     "mp": Codec(msgspec.msgpack.decode, formats.encode_msgpack, show=formats.show_json),
     "npy": Codec(arrays.decode_npy, arrays.encode_npy, None, arrays.show_array, measures.ARRAY),
     "pt": _TORCH,

@@ -17,6 +17,7 @@ Keys = Callable[[], Sequence[str]]
 LOCATION_NAMES = ("__dataset__", "__shard__", "__shardindex__")
 """Samples have these, and batches do not."""
 SAMPLE_NAMES = ("__key__", "__dataset__", "__index__", "__shard__", "__shardindex__")
+_LISTED = (bytes, str, dict, list)
 _EXACT_FLOAT = 1 << 53
 
 
@@ -124,6 +125,11 @@ def collate(values: list[Any], name: object, keys: Keys) -> Any:
         has_long = any(str(each).endswith("int64") for each in {value.dtype for value in values})
         return values if has_long and "int" not in str(stacked.dtype) else stacked
     return values
+
+
+def collate_decoded(values: list[Any], name: object, keys: Keys) -> Any:
+    """`collate` for a column with no `BytesIO` in it, where the first value often settles it."""
+    return values if values and type(values[0]) in _LISTED else collate(values, name, keys)
 
 
 def _as_numbers(values: list[Any], kinds: set[type]) -> Any:

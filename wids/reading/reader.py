@@ -7,7 +7,7 @@ from typing import Any
 
 from wids.codecs.decoder import decode, split_decoder
 from wids.errors import SampleError
-from wids.fields import FieldError, Sample, is_field
+from wids.fields import FieldError, Sample
 from wids.index.grouping import Ints
 from wids.member_file import failed_reads, forget_failed_read, raise_failed_read
 from wids.reading import assemble, recovery
@@ -124,12 +124,11 @@ class Reader:
         return self._transform(index, sample) if self._after_decoding else sample
 
     def _as_dict(self, raw: RawColumns, columns: dict[str, Column]) -> dict[str, Any]:
-        batch = {}
+        batch, count = {}, len(raw.indices)
         for field, column in columns.items():
-            values = assemble.filled(column, len(raw.indices))
-            is_raw = column is raw.columns[field] and is_field(field)
-            batch[field] = values if is_raw else assemble.collate(values, field, raw.keys)
-        return batch | {"__key__": raw.keys(), "__index__": raw.indices}
+            batch[field] = assemble.collate_decoded(assemble.filled(column, count), field, raw.keys)
+        batch["__key__"], batch["__index__"] = raw.keys(), raw.indices
+        return batch
 
     def _finish(
         self, indices: Ints, raw: RawColumns, columns: dict[str, Column], failures: Failures
@@ -179,6 +178,6 @@ def _as_tuple(raw: RawColumns, columns: dict[str, Column], to_tuple: ToTuple) ->
     except FieldError:
         return None
     return tuple(
-        assemble.collate(assemble.picked(raw, columns, names), names[0], raw.keys)
+        assemble.collate_decoded(assemble.picked(raw, columns, names), names[0], raw.keys)
         for names in zip(*by_shape, strict=True)
     )
