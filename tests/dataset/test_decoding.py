@@ -202,3 +202,18 @@ def test_to_tuple_follows_each_samples_own_fields(tmp_path):
 def test_bad_options(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         decode(**option)
+
+
+@pytest.mark.parametrize(
+    ("field", "odd", "value"),
+    [
+        *[("cls", b"007", 7), ("cls", b"9" * 30, int("9" * 30)), ("cls", b" 5\n", 5)],
+        *[("cls", b"", None), ("cls", b"1,2", None), ("json", b"Infinity", float("inf"))],
+        *[("json", b"\xef\xbb\xbf3", 3), ("json", b"1,2", None), ("json", b"", None)],
+    ],
+)
+def test_an_odd_value_in_a_column_of_plain_ones(tmp_path, field, odd, value):
+    members = [(f"{key}.{field}", data) for key, data in zip("abc", [b"1", odd, b"2"], strict=True)]
+    path, failed = write_tar(tmp_path / "x.tar", members), {f".{field}": None}
+    ds = ShardListDataset(path, on_error=lambda _: failed)
+    assert list(ds.batch([0, 1, 2])[f".{field}"]) == [1, value, 2]

@@ -43,10 +43,11 @@ def decode_label(data: bytes) -> int:
 
 
 def decode_labels(column: list[bytes]) -> Iterator[int]:
-    """Plain digits are a JSON array once joined, which parses five times as fast as by `int`."""
+    """Plain digits are a JSON array once joined, which spares a call of `int` for each."""
     if b"".join(column).isdigit():
         with suppress(msgspec.DecodeError):  # a leading zero, or an empty member
-            return iter(_parse_strict_json(b"[%b]" % b",".join(column)))
+            labels: list[int] = _parse_strict_json(b"[%b]" % b",".join(column))
+            return iter(labels)
     return map(decode_label, column)
 
 
