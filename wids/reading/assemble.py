@@ -10,6 +10,7 @@ import numpy as np
 
 from wids.errors import SampleError
 from wids.fields import Sample
+from wids.rows.numbering import packed_integers
 from wids.rows.rows import Column, RawColumns
 
 Keys = Callable[[], Sequence[str]]
@@ -129,7 +130,10 @@ def collate(values: list[Any], name: object, keys: Keys) -> Any:
 
 def collate_decoded(values: list[Any], name: object, keys: Keys) -> Any:
     """`collate` for a column with no `BytesIO` in it, where the first value often settles it."""
-    return values if values and type(values[0]) in _LISTED else collate(values, name, keys)
+    kind = type(values[0]) if values else None
+    if kind is int and (integers := packed_integers(values)) is not None:
+        return integers
+    return values if kind in _LISTED else collate(values, name, keys)
 
 
 def _as_numbers(values: list[Any], kinds: set[type]) -> Any:

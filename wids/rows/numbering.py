@@ -28,18 +28,21 @@ def as_index(index: SupportsIndex, length: int) -> int:
     return position % length
 
 
+def packed_integers(values: list[Any]) -> Ints | None:
+    """`np.array` in a third of its time. None unless all are integers that fit 64 bits."""
+    try:
+        return np.frombuffer(bytearray(struct.Struct(f"{len(values)}q").pack(*values)), np.int64)
+    except struct.error:
+        return None
+
+
 def as_indices(indices: Indices, length: int) -> Ints:
     """An array of indices from 0 to `length`, given integers or a mask of that length."""
     if type(indices) is list and indices and type(indices[0]) is int:
-        # What samplers give. One pass converts it, and refuses a negative index.
-        try:
-            packed = bytearray(struct.Struct(f"{len(indices)}Q").pack(*indices))
-        except struct.error:
-            pass
-        else:
-            unsigned = np.frombuffer(packed, np.uint64)
-            if unsigned.item(unsigned.argmax()) < length:
-                return unsigned.view(np.int64)
+        packed = packed_integers(indices)  # what samplers give
+        # Read as unsigned, a negative index is a huge one.
+        if packed is not None and 0 <= packed.item(packed.view(np.uint64).argmax()) < length:
+            return packed
     if isinstance(indices, int | slice):
         raise TypeError(f"Indices must be a sequence of integers, such as a range, not {indices}.")
     if isinstance(indices, range):
