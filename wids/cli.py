@@ -91,7 +91,7 @@ def update(nodir: bool, jobs: int | None, **options: Any) -> None:
 @widsindex.command()
 @cli_options.sources
 @click.option("-t", "--table", is_flag=True, help="One tab-separated row for each SOURCE.")
-@click.option("--all", "every_shard", is_flag=True, help="Count fields in every shard, not 100.")
+@click.option("--all", "every_shard", is_flag=True, help="Count every shard, and estimate nothing.")
 @cli_options.skip_bad
 @cli_options.base
 @cli_options.reading

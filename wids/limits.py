@@ -15,6 +15,11 @@ MAX_LINK_HOPS = 40
 MAX_INDEX_BYTES = (1 << 32) - 1
 """One shard's index, whose offsets have 32 bits."""
 
+MAX_HINT_BYTES = 128 << 20
+"""A file that another tool left beside a shard."""
+MAX_HINTED_SAMPLES = MAX_INDEX_BYTES // 32
+"""No shard's index could hold more."""
+
 MAX_REDIRECTS = 10
 
 MAX_DESCRIPTOR_BYTES = 2 << 30

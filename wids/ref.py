@@ -22,6 +22,8 @@ class ShardRef:
     """The grouping options that its descriptor records."""
     table: str = ""
     """The URL of its published columns."""
+    counted_by: str = ""
+    """If `nsamples` is another tool's word: that file's name, with "{stem}" for the shard's."""
 
     REPAIR: ClassVar[str] = (
         "If the shard is as it should be, repair the descriptor: "
@@ -61,6 +63,13 @@ class ShardRef:
         )
 
     def check_count(self, found: int, asked: Rules) -> None:
+        if self.counted_by and self.nsamples not in (None, found):
+            name = self.counted_by.replace("{stem}", urls.shard_stem(self.label))
+            raise ShardError(
+                f"{self.label} holds {found} samples, but {name} beside it says {self.nsamples}. "
+                "Correct or delete that file, or write a descriptor with `widsindex create`. "
+                "A dataset that is opened again with this cache counts this shard right."
+            )
         if self.nsamples not in (None, found):
             raise ShardError(
                 f"{self.label} holds {found} samples, but its nsamples is given as "

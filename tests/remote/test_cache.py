@@ -68,9 +68,9 @@ def test_the_limit_holds_and_evicted_files_are_let_go(tmp_path, cache):
     write_shards(tmp_path, [5] * 15, size=20_000)
     create_descriptor(tmp_path, tmp_path / "d.json")
     with FaultyServer(tmp_path) as server:
-        ds = dataset(server, cache_size=400_000)
+        ds = dataset(server, cache_size=420_000)
         for index in range(75):
-            assert ds[index][".cls"] == index and held_bytes(cache) <= 400_000
+            assert ds[index][".cls"] == index and held_bytes(cache) <= 420_000
     assert (len(cached_shards(cache)), ds.get_stats().evictions) == (3, 12)
     if sys.platform == "linux":
         with open("/proc/self/maps") as maps:

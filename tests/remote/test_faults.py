@@ -19,7 +19,7 @@ def pinned(server):
 
 
 def unpinned(server, **options):
-    return ShardListDataset([(f"{server.url}/shard-000.tar", 50)], **options)
+    return ShardListDataset([(f"{server.url}/shard-000.tar", 50)], remote="download", **options)
 
 
 @pytest.mark.parametrize("open_dataset", [pinned, unpinned])
@@ -204,7 +204,8 @@ def test_secrets_appear_in_no_error_log_or_file(server, cache, fault, caplog, mo
 def test_signed_urls_and_redirects_are_sent_verbatim(server):
     query = "?sig=a%2Fb%7E%3A%2B&x=1"
     server.faults = [f"redirect /shard-001.tar{query}"]
-    assert ShardListDataset(f"{server.url}/shard-000.tar{query}")[0][".cls"] == 50
+    shards = [(f"{server.url}/shard-000.tar{query}", 50)]
+    assert ShardListDataset(shards, remote="download")[0][".cls"] == 50
     assert [request.target[14:] for request in server.log] == [query, query]
 
 

@@ -85,7 +85,7 @@ def test_content_range(text, stated):
 def test_a_download_resumes_only_under_a_strong_validator(server, served, headers, condition):
     write_tar(served / "big.tar", [("a.bin", bytes(8 << 20))])
     server.faults = [sending(server, "cut", headers), sending(server, "", headers)]
-    assert len(ShardListDataset(f"{server.url}/big.tar")) == 1
+    assert ShardListDataset([(f"{server.url}/big.tar", 1)], remote="download")[0]["__key__"] == "a"
     second = server.shard_requests()[1]
     assert (second.headers.get("If-Range"), bool(second.range)) == (condition, bool(condition))
 

@@ -28,7 +28,8 @@ def test_credentials_stay_with_the_host_that_the_program_named(server, other, se
 def test_credentials_follow_no_redirect_to_another_host(server, other):
     server.faults = ["redirect /shard-001.tar", f"redirect {other.url}/shard-002.tar"]
     url = server.url.replace("://", "://user:password@")
-    assert ShardListDataset(f"{url}/shard-000.tar", storage_options=TOKEN)[0][".cls"] == 100
+    ds = ShardListDataset([(f"{url}/shard-000.tar", 50)], storage_options=TOKEN, remote="download")
+    assert ds[0][".cls"] == 100
     assert (tokens(server), tokens(other)) == ({2}, {0})
     assert ["Authorization" in r.headers for r in server.log + other.log] == [True, True, False]
 

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Container, Iterator
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,9 @@ RELEASE_SECONDS = 0.5
 _MAX_RESERVE_BYTES = 50 * 10**9
 _SPARE_PART = 50
 """Listing a large cache is slow, so one eviction frees up to this part of it for those to come."""
+_INDEX_PART = 10
+"""Indexes outlast shards while they take no more than this part of the cache."""
+_USED = attrgetter("used_ns")
 _LOCK_PATIENCE_SECONDS = 5.0
 _SHARD_DRAFT = re.compile(rf"({HASH})\.{HASH}")
 _SMALL_DRAFT = re.compile(rf"\.{HASH}\.tmp")
@@ -68,7 +72,7 @@ class Space:
         if (total := self._read_total()) is not None and self._excess(total, drafts) + extra <= 0:
             return Outcome(0, draft_bytes, 0)
 
-        usages = sorted(self.usages(), key=lambda usage: usage.used_ns)
+        usages = self._in_order_of_eviction()
         total = _total(usages)
         lacking = self._excess(total, drafts) + extra
         evictable = [usage for usage in usages if not (usage.kept or usage.entry.name in spare)]
@@ -115,6 +119,15 @@ class Space:
                 elif _SMALL_DRAFT.fullmatch(name) and status.st_mtime < abandoned_before:
                     path.unlink()
         return live
+
+    def _in_order_of_eviction(self) -> list[Usage]:
+        """Least recently used first, but the newest indexes last: each may save a download."""
+        shards, indexes = (sorted(self.usages(kind), key=_USED) for kind in KINDS)
+        room, spared = _total(shards + indexes) // _INDEX_PART, []
+        while indexes and indexes[-1].size <= room:
+            room -= indexes[-1].size
+            spared.append(indexes.pop())
+        return sorted(shards + indexes, key=_USED) + spared[::-1]
 
     def _read_total(self) -> int | None:
         with suppress(OSError, ValueError):

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 LocalName = Callable[[str], str | os.PathLike[str] | None]
 Accept = Callable[[Provenance], bool]
 
+_REFUTED = "v1-refuted.copy"
+
 
 class Store:
     """Settings that pickle, and what one process has learnt under them."""
@@ -44,7 +46,7 @@ class Store:
         self.counts: Counter[str] = Counter()
         self.keep = keep
         self._localname = localname
-        self._notes = SharedNotes(cache)
+        self.notes = SharedNotes(cache)
         self._working_directory = os.getcwd()
         self._checked_versions: dict[tuple[int, str], tuple[int | None, str]] = {}
 
@@ -56,7 +58,7 @@ class Store:
     def remote(self) -> "Remote":
         from wids.remote.client import Remote  # local data never pays for these imports
 
-        return Remote(self.credentials, self.counts, self._notes)
+        return Remote(self.credentials, self.counts, self.notes)
 
     @property
     def has_localname(self) -> bool:
@@ -109,6 +111,30 @@ class Store:
         if key not in self._checked_versions and (version := self.remote.version(url)):
             self._checked_versions[key] = version.size, digest(version.tag)
         return self._checked_versions.get(key)
+
+    def version(self, url: str) -> tuple[int | None, str]:
+        """`checked_version` for when no cached file can stand in, so that it waits or raises."""
+        key = os.getpid(), url
+        if key not in self._checked_versions:
+            size, tag = self.remote.ask(url, lambda origin: origin.version())
+            self._checked_versions[key] = size, digest(tag)
+        return self._checked_versions[key]
+
+    def known_size(self, url: str) -> int | None:
+        """A remote file's size, if this process has been told it."""
+        return self._checked_versions.get((os.getpid(), url), (None,))[0]
+
+    def has_copy(self, ref: ShardRef) -> bool:
+        """Whether the cache holds some version of a remote shard. Makes no request."""
+        return any(name.endswith(".tar") for name in self.cache.shard_entry(ref.url).files())
+
+    def refute_hint(self, url: str) -> None:
+        """Record that a shard's keys were taken from a wrong hint, so that no table keeps them."""
+        self.cache.save(self.cache.index_entry(f"refuted {url}"), _REFUTED, os.urandom(16))
+
+    def refutation(self, url: str) -> bytes:
+        """Empty at first, and different after each `refute_hint`."""
+        return self.cache.index_entry(f"refuted {url}").read(_REFUTED)
 
     def _is_current(self, ref: ShardRef, found: Provenance) -> bool:
         if ref.filesize not in (None, found.stored_bytes):

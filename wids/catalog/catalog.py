@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_128
 
 from wids import limits, urls
@@ -70,16 +71,20 @@ class Catalog:
         if self.counts.sum(dtype=float) > limits.MAX_SAMPLES:
             raise DescriptorError(f"{place.label} counts over {limits.MAX_SAMPLES} samples.")
         self._part_starts = _starts_of(self.parts)
+        self._counted_by: NDArray[np.object_] | None = None
 
     def __len__(self) -> int:
         return len(self.counts)
 
     def __getitem__(self, number: int) -> ShardRef:
         part, entry = self._find(number)
-        return _as_ref(entry, part)
+        return _as_ref(entry, part, "" if self._counted_by is None else self._counted_by[number])
 
     def __iter__(self) -> Iterator[ShardRef]:
-        return (_as_ref(entry, part) for part, entry in self._all())
+        hints = itertools.repeat("") if self._counted_by is None else self._counted_by
+        return (
+            _as_ref(entry, part, by) for (part, entry), by in zip(self._all(), hints, strict=False)
+        )
 
     def entry(self, number: int) -> ShardEntry:
         """A shard's dict as the descriptor has it, with URLs resolved and the count filled in."""
@@ -93,7 +98,18 @@ class Catalog:
         alone, (part, entry) = copy.copy(self), self._find(number)
         alone.parts = [replace(part, entries=ShardEntries([entry], part.entries.place))]
         alone.counts, alone._part_starts, alone.spec = self.counts[[number]], [0, 1], {}
+        alone._counted_by = None if self._counted_by is None else self._counted_by[[number]]
         return alone
+
+    def set_count(self, number: int, count: int, counted_by: str) -> None:
+        """`counted_by` is as in `ShardRef`."""
+        if self._counted_by is None:
+            self._counted_by = np.full(len(self), "", object)
+        self.counts[number], self._counted_by[number] = count, counted_by
+
+    def hints(self) -> list[str]:
+        """The different values of `counted_by`."""
+        return [] if self._counted_by is None else sorted(set(self._counted_by) - {""})
 
     def count_missing(self, store: Store, count: Callable[[int], int], skip_bad: bool) -> None:
         """Call `count` with the number of each shard that has none, in parallel.
@@ -157,6 +173,8 @@ class Catalog:
                 parts.append(replace(part, entries=ShardEntries(kept, part.entries.place)))
         self.parts, self.counts = parts, np.delete(self.counts, list(numbers))
         self._part_starts = _starts_of(parts)
+        if self._counted_by is not None:
+            self._counted_by = np.delete(self._counted_by, list(numbers))
 
     def _find(self, number: int) -> tuple[Part, ShardEntry]:
         at = bisect.bisect_right(self._part_starts, number) - 1
@@ -258,7 +276,7 @@ def _urls_in(value: Any) -> Iterator[str]:
             yield from _urls_in(item)
 
 
-def _as_ref(entry: ShardEntry, part: Part) -> ShardRef:
+def _as_ref(entry: ShardEntry, part: Part, counted_by: str) -> ShardRef:
     md5sum = entry.get("md5sum")
     return ShardRef(
         entry["url"],
@@ -269,6 +287,7 @@ def _as_ref(entry: ShardEntry, part: Part) -> ShardRef:
         part.names[-1],
         part.grouping,
         entry.get(TABLE, ""),
+        counted_by,
     )
 
 

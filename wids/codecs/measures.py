@@ -156,9 +156,13 @@ def gzipped(inner: Measure) -> Measure:
 IMAGE = Measure(("width", "height"), _image_size, _common_image_sizes)
 ARRAY = Measure(("length",), _array_length)
 AUDIO = Measure(("seconds", "length"), _audio_duration)
-MEDIA = {
-    ending: Measure(("seconds", "width", "height"), partial(_media_duration, demuxer))
+DEMUXERS = {
+    ending: demuxer
     for demuxer, endings in {"mov": "mp4 m4v m4a mov", "matroska": "mkv webm", "avi": "avi"}.items()
     for ending in endings.split()
+}
+MEDIA = {
+    ending: Measure(("seconds", "width", "height"), partial(_media_duration, demuxer))
+    for ending, demuxer in DEMUXERS.items()
 }
 """By ending, the containers that PyAV reads."""

@@ -5,7 +5,7 @@ import html
 import io
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from humanfriendly import format_size
@@ -14,11 +14,14 @@ from PIL import Image
 from wids.codecs.formats import decode_gzip
 from wids.codecs.images import SPECS, ImageDecoder
 from wids.codecs.table import codec_for, ending_of, split_gzip
+from wids.display import video
 from wids.errors import WidsError, printable
 from wids.fields import Sample, is_field
 from wids.index.grouping import Ints
+from wids.joins.source import joins_of
+from wids.process import in_threads
 from wids.reading.assemble import as_samples
-from wids.reading.lazy import with_files_read
+from wids.reading.lazy import LazyRows
 from wids.rows.rows import Rows
 
 Facts = list[tuple[str, str]]
@@ -28,6 +31,7 @@ _THUMBNAIL_PIXELS = 320, 320
 _MAX_CHARACTERS = 2000
 _MAX_AUDIO_BYTES = 4 << 20
 _MAX_FIELDS = 32
+_CARDS_AT_ONCE = 8
 _AUDIO_TYPES = {
     "wav": "audio/wav",
     "mp3": "audio/mpeg",
@@ -66,8 +70,8 @@ def escape(text: str) -> str:
     return html.escape(_CONTROLS.sub(lambda match: printable(match[0]), text))
 
 
-def render(title: str, facts: Facts, samples: Sequence[Sample]) -> str:
-    """A heading, a list of facts, and a card for each of `stored_samples`."""
+def render(title: str, facts: Facts, cards: str) -> str:
+    """A heading, a list of facts, and what `cards` has made."""
     rows = "".join(
         f"<div><dt>{escape(label)}</dt><dd>{escape(_shortened(text))}</dd></div>"
         for label, text in facts
@@ -77,7 +81,7 @@ def render(title: str, facts: Facts, samples: Sequence[Sample]) -> str:
     return (
         f'<style>{_STYLE}</style><div class="wids tex2jax_ignore mathjax_ignore">'
         f"<h2>{escape(title)}</h2><dl>{rows}</dl>"
-        f"<section>{''.join(map(_card, samples))}</section></div>"
+        f"<section>{cards}</section></div>"
     )
 
 
@@ -90,20 +94,29 @@ def for_notebook(rows: Rows) -> str:
     if len(shown) < len(first):
         facts.append(("not shown", "samples whose shards would have to be downloaded"))
     try:
-        return render(whole.catalog.name, facts, stored_samples(rows, shown))
+        return render(whole.catalog.name, facts, cards(stored_samples(rows, shown)))
     except WidsError as error:
-        return render(whole.catalog.name, [*facts, ("error", str(error))], [])
+        return render(whole.catalog.name, [*facts, ("error", str(error))], "")
 
 
 def stored_samples(rows: Rows, indices: Ints) -> list[Sample]:
-    """Samples whose fields are `bytes`, and whose joined columns are values."""
+    """Samples whose fields are `bytes` or open files, and whose joined columns are values."""
+    if not joins_of(rows):
+        rows, indices = LazyRows(rows.whole, video.ENDINGS), rows.in_whole(indices)
     raw = rows.gather(indices)
-    return as_samples(raw, with_files_read(raw))
+    return as_samples(raw, raw.columns)
+
+
+def cards(samples: Sequence[Sample]) -> str:
+    """One for each of `stored_samples`. Threads wait for the frames of remote videos together."""
+    return "".join(in_threads(_card, samples, _CARDS_AT_ONCE))
 
 
 def _card(sample: Sample) -> str:
     names = [name for name in sample if not name.startswith("__")]
-    names.sort(key=lambda name: not _IMAGES.takes(_ending(name)))
+    names.sort(
+        key=lambda name: not (_IMAGES.takes(_ending(name)) or _ending(name) in video.ENDINGS)
+    )
     fields = [_field(name, sample[name]) for name in names[:_MAX_FIELDS]]
     if len(names) > _MAX_FIELDS:
         fields.append(f"<small>{len(names) - _MAX_FIELDS:,} more fields</small>")
@@ -120,18 +133,32 @@ def _ending(field: str) -> str:
 def _field(name: str, data: Any) -> str:
     if not is_field(name):
         return f'<small>{escape(name)}</small><p dir="auto">{escape(_shortened(str(data)))}</p>'
+    with io.BytesIO(data) if isinstance(data, bytes) else data as file:
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        try:
+            body = (
+                _frame(name, file)
+                if ending_of(name) in video.ENDINGS
+                else _value(name, file.read())
+            )
+        except Exception as error:
+            body = f'<p class="failed">{escape(_shortened(f"Cannot be decoded: {error}"))}</p>'
+    return f"<small>{escape(name)} &middot; {format_size(size)}</small>{body}"
+
+
+def _frame(field: str, file: IO[bytes]) -> str:
     try:
-        body = _value(name, data)
-    except Exception as error:
-        body = f'<p class="failed">{escape(_shortened(f"Cannot be decoded: {error}"))}</p>'
-    return f"<small>{escape(name)} &middot; {format_size(len(data))}</small>{body}"
+        return _picture(video.frame_of(file, ending_of(field), _THUMBNAIL_PIXELS).convert("RGBA"))
+    except ImportError as error:
+        return f"<small>For a frame, {escape(str(error))}</small>"
 
 
 def _value(field: str, stored: bytes) -> str:
     inner, is_gzip = split_gzip(field)
     ending, data = ending_of(inner), decode_gzip(stored) if is_gzip else stored
     if _IMAGES.takes(ending):
-        return f'<img alt="" src="{_data_url("image/jpeg", _thumbnail(data))}">'
+        return _picture(_IMAGES(data))
     if ending in _AUDIO_TYPES and len(data) <= _MAX_AUDIO_BYTES:
         return f'<audio controls src="{_data_url(_AUDIO_TYPES[ending], data)}"></audio>'
     codec = codec_for(inner)
@@ -141,14 +168,13 @@ def _value(field: str, stored: bytes) -> str:
     return f'<p dir="auto">{text}</p>' if codec.show is str else f"<pre>{text}</pre>"
 
 
-def _thumbnail(data: bytes) -> bytes:
-    image = _IMAGES(data)
+def _picture(image: Image.Image) -> str:
     image.thumbnail(_THUMBNAIL_PIXELS)
     flat = Image.new("RGB", image.size, "white")
     flat.paste(image, mask=image)
     buffer = io.BytesIO()
     flat.save(buffer, "JPEG", quality=85)
-    return buffer.getvalue()
+    return f'<img alt="" src="{_data_url("image/jpeg", buffer.getvalue())}">'
 
 
 def _data_url(media_type: str, data: bytes) -> str:

@@ -10,8 +10,10 @@ import numpy as np
 
 from wids.catalog.catalog import Name, Shards
 from wids.display import html
-from wids.display.summary import as_rows, summarize_rows
+from wids.display.glance import Glance
+from wids.display.summary import opened, summarize_rows
 from wids.errors import printable
+from wids.fields import Sample
 from wids.files import atomic_write
 from wids.rows.given import HasRows
 from wids.rows.keys import index_of
@@ -45,25 +47,43 @@ def preview(
             f"{printable(str(output))} exists, and is not a preview. Choose another output, or "
             "replace it with --force (overwrite=True)."
         )
-    rows = as_rows(shards, options)
-    population, count = range(len(rows)), min(count, len(rows))
-    indices = [index_of(rows, key) for key in ([keys] if isinstance(keys, str) else keys)]
-    if not indices:
-        indices = (
-            list(range(count)) if seed is None else random.Random(seed).sample(population, count)
-        )
-    samples = html.stored_samples(rows, np.array(indices, np.int64))
-    summary = summarize_rows(rows)
+    keys = [keys] if isinstance(keys, str) else list(keys)
+    with opened(shards, options, None if keys else count) as (rows, glance):
+        if glance is None:
+            indices = [index_of(rows, key) for key in keys] or _chosen(len(rows), count, seed)
+            samples = html.stored_samples(rows, np.array(indices, np.int64))
+        else:
+            samples = _glimpsed(glance, count, seed)
+        summary = summarize_rows(rows, glance)
+        cards = html.cards(samples)
     facts = [fact for fact in summary.facts() if fact[0] not in _FACTS_LEFT_OUT]
+    if glance and seed is not None:
+        facts.append(("shown", "a random choice among the samples that were looked at"))
     text = (
         f'{_SIGNATURE}<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         '<meta name="color-scheme" content="light dark">\n'
         f"<title>{html.escape(summary.name)}</title>\n"
-        f"{html.render(summary.name, [*facts, ('error', summary.error)], samples)}\n"
+        f"{html.render(summary.name, [*facts, ('error', summary.error)], cards)}\n"
     )
     with atomic_write(path) as file:
         file.write(text.encode())
+
+
+def _chosen(total: int, count: int, seed: int | None) -> list[int]:
+    count = min(count, total)
+    return list(range(count)) if seed is None else random.Random(seed).sample(range(total), count)
+
+
+def _glimpsed(glance: Glance, count: int, seed: int | None) -> list[Sample]:
+    """The first samples of the first shard, or some of each shard that is looked at."""
+    looks = glance.spread()[: 1 if seed is None else None]
+    samples = []
+    for number, rows in enumerate(looks):
+        share = len(range(number, count, len(looks)))
+        samples += html.stored_samples(rows, np.array(_chosen(len(rows), share, seed), np.int64))
+    # A place in one shard is no index of the dataset.
+    return samples if seed is None else [sample | {"__index__": ""} for sample in samples]
 
 
 def _is_replaceable(path: Path) -> bool:

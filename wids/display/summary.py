@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,9 +12,12 @@ from humanfriendly import format_size
 from numpy.typing import NDArray
 
 from wids import urls
-from wids.catalog.catalog import Name, Shards
+from wids.cache.store import Store
+from wids.catalog.catalog import Catalog, Name, Shards
+from wids.display.glance import Glance
 from wids.display.html import Facts
 from wids.errors import WidsError, printable
+from wids.hints.counting import total_bytes
 from wids.index.stored import ShardIndex
 from wids.joins.source import joins_of
 from wids.progress import ProgressBar
@@ -22,6 +26,7 @@ from wids.rows.rows import Rows
 from wids.rows.shards import ShardRows, open_rows
 
 _MAX_SHARDS = 100
+_SAMPLES_LOOKED_AT = 8
 _NOT_SHOWN = ("transformations", "on_error")
 """Options of a dataset that change nothing in what is stored."""
 _MAX_FIELDS_SHOWN = 40
@@ -43,7 +48,7 @@ class Summary:
     samples: int
     shards: int
     total_bytes: int | None
-    """None for a view, and unless every shard is local or has a `filesize`."""
+    """None for a view, and if a shard is missing or its server tells no size."""
     first_shard: str
     last_shard: str
     datasets: dict[str, int]
@@ -55,25 +60,48 @@ class Summary:
     """Why `fields` is empty, if shards could not be read."""
     joined: list[str] = field(default_factory=list)
     """What joins add, except from the files beside each shard, which a summary does not open."""
+    estimates: tuple[str, ...] = ()
+    """Those of "samples" and "total_bytes" that are worked out from a few of the shards."""
+    counted_by: tuple[str, ...] = ()
+    """The files of other tools that counts are taken from, such as "sizes.json"."""
+    samples_examined: int | None = None
+    """How many samples `fields` counts, if it takes only the first of some shards."""
 
     def facts(self) -> Facts:
         """Rows of a label and a text, for a terminal or a page."""
         size = self.total_bytes
+        samples, total = f"{self.samples:,}", "unknown" if size is None else format_size(size)
+        if "samples" in self.estimates:
+            samples = f"about {samples} (an estimate)"
+        elif self.counted_by:
+            samples += f" (according to {' and '.join(self.counted_by)})"
+        if "total_bytes" in self.estimates:
+            total = f"about {total} (an estimate)"
+        about = "about " * bool(self.estimates)
         rows = [
             ("name", self.name),
             ("info", self.info),
             ("base", self.base),
-            ("samples", f"{self.samples:,}"),
+            ("samples", samples),
             ("shards", f"{self.shards:,}"),
-            ("total size", "unknown" if size is None else format_size(size)),
-            ("mean sample", format_size(size // self.samples) if size and self.samples else ""),
-            ("mean shard", format_size(size // self.shards) if size else ""),
+            ("total size", total),
+            (
+                "mean sample",
+                about + format_size(size // self.samples) if size and self.samples else "",
+            ),
+            ("mean shard", about + format_size(size // self.shards) if size else ""),
             ("first shard", self.first_shard),
             ("last shard", self.last_shard),
             ("joined", " ".join(self.joined[:_MAX_FIELDS_SHOWN])),
-            *(("dataset", f"{name}: {count:,} samples") for name, count in self.datasets.items()),
+            *(
+                ("dataset", f"{name}: {about}{count:,} samples")
+                for name, count in self.datasets.items()
+            ),
         ]
-        if 0 < self.shards_examined < self.shards:
+        if self.samples_examined is not None:
+            seen = f"{self.samples_examined:,} samples of {self.shards_examined:,} of the shards"
+            rows.append(("fields", f"in {seen}"))
+        elif 0 < self.shards_examined < self.shards:
             rows.append(("fields", f"in {self.shards_examined:,} of the shards"))
         for name, count, size in self.fields[:_MAX_FIELDS_SHOWN]:
             sizes = f"{format_size(size)}, mean {format_size(size // count)}"
@@ -92,11 +120,24 @@ class Summary:
         )
 
 
-def as_rows(shards: Shards | HasRows, options: Mapping[str, Any]) -> Rows:
-    if not isinstance(shards, HasRows):
-        return open_rows(shards, **{key: options[key] for key in options if key not in _NOT_SHOWN})
-    refuse_options(options)
-    return shards.sample_rows
+@contextmanager
+def opened(
+    shards: Shards | HasRows, options: Mapping[str, Any], samples: int | None
+) -> Iterator[tuple[Rows, Glance | None]]:
+    """The rows, and a glance at so many `samples` if reading the rows might download much.
+
+    With `samples=None` the rows are opened as a dataset's are, whatever that takes.
+    """
+    if isinstance(shards, HasRows):
+        refuse_options(options)
+        yield shards.sample_rows, None
+        return
+    options = {key: options[key] for key in options if key not in _NOT_SHOWN}
+    if samples is None:
+        yield open_rows(shards, **options), None
+        return
+    with Glance(samples) as glance:
+        yield glance.open(shards, options), glance if glance.is_needed() else None
 
 
 def summarize(
@@ -104,25 +145,37 @@ def summarize(
 ) -> Summary:
     """Describe a dataset, a view, or what `ShardListDataset(shards, **options)` would open.
 
-    Fields are counted from the indexes of up to `max_shards` shards, evenly spread, and at most
-    one is downloaded for that. None counts them in every shard, whatever it takes.
+    Fields are counted from the indexes of up to `max_shards` shards, evenly spread. Of large remote
+    shards that have none, only a few are looked at, and `estimates` says what is then not exact.
+    None counts every shard and its fields, whatever it takes, and 0 every shard and no fields.
     """
-    return summarize_rows(as_rows(shards, options), max_shards)
+    with opened(shards, options, _SAMPLES_LOOKED_AT if max_shards else None) as (rows, glance):
+        return summarize_rows(rows, glance, max_shards)
 
 
-def summarize_rows(rows: Rows, max_shards: int | None = _MAX_SHARDS) -> Summary:
+def summarize_rows(
+    rows: Rows, glance: Glance | None, max_shards: int | None = _MAX_SHARDS
+) -> Summary:
     catalog, store, lengths = rows.whole.catalog, rows.whole.store, rows.layout.lengths
-    sizes = [ref.filesize or _size_on_disk(store.local_path(ref.url)) for ref in catalog]
     nested: Counter[str] = Counter()
     for component in rows.layout.components:
         if len(component.names) > 1:
             nested[component.names[-1]] += int(lengths[component.shards].sum())
 
-    examined = _choose_shards(rows.whole, max_shards)
+    size, is_size_estimate, samples_examined = None, False, None
     try:
-        fields, error = _count_fields(rows, examined), ""
+        if rows.selected is None:
+            size, is_size_estimate = _total_bytes(catalog, store)
+        if glance is None:
+            examined = [(rows, _choose_shards(rows.whole, max_shards))]
+        else:
+            examined = [(look, [0]) for look in glance.spread()[:max_shards]]
+            seen = sum(len(look) for look, _ in examined)
+            samples_examined = None if seen == len(rows) else seen
+        fields, error = _count_fields(examined), ""
     except WidsError as failure:
         fields, examined, error = [], [], str(failure)
+    estimates = {"samples": glance and glance.is_estimate, "total_bytes": is_size_estimate}
     base: Name = catalog.spec.get("base") or ""
     return Summary(
         name=catalog.name,
@@ -130,17 +183,32 @@ def summarize_rows(rows: Rows, max_shards: int | None = _MAX_SHARDS) -> Summary:
         base=urls.redact(str(base)),
         samples=len(rows),
         shards=len(catalog),
-        total_bytes=sum(sizes) if all(sizes) and rows.selected is None else None,
+        total_bytes=size,
         first_shard=catalog[0].label,
         last_shard=catalog[len(catalog) - 1].label,
         datasets=dict(nested),
         fields=fields,
-        shards_examined=len(examined),
+        shards_examined=sum(len(numbers) for _, numbers in examined),
         error=error,
         joined=sorted(joins.joined_names({}, open_files=False))
         if (joins := joins_of(rows))
         else [],
+        estimates=tuple(name for name in estimates if estimates[name]),
+        counted_by=tuple(name.replace("{stem}", "*") for name in catalog.hints()),
+        samples_examined=samples_examined,
     )
+
+
+def _total_bytes(catalog: Catalog, store: Store) -> tuple[int | None, bool]:
+    """The size of all shards, and whether it is an estimate."""
+    sizes, unknown = [], []
+    for ref in catalog:
+        if ref.filesize or (path := store.local_path(ref.url)):
+            sizes.append(ref.filesize or _size_on_disk(path))
+        else:
+            unknown.append(ref)
+    rest, is_estimate = total_bytes(store, unknown)
+    return (sum(sizes) + rest, is_estimate) if all(sizes) and rest is not None else (None, False)
 
 
 def _size_on_disk(path: str | None) -> int:
@@ -155,18 +223,20 @@ def _choose_shards(whole: ShardRows, most: int | None) -> list[int]:
     return [number for number in spread if whole.is_at_hand(number)] or spread[:1]
 
 
-def _count_fields(rows: Rows, numbers: list[int]) -> list[FieldTotal]:
+def _count_fields(examined: Sequence[tuple[Rows, list[int]]]) -> list[FieldTotal]:
+    """In these shards of these rows."""
     counts: Counter[bytes] = Counter()
     sizes: Counter[bytes] = Counter()
-    with ProgressBar("Counting fields", len(numbers), "shard") as bar:
-        for shard in rows.whole.each_shard(numbers):
-            table = shard.index.rows
-            if (selected := rows.selected) is not None:
-                start, stop = selected.searchsorted([shard.first, shard.first + len(table)])
-                table = table[selected[start:stop] - shard.first]
-            _add_fields(shard.index, table, counts, sizes)
-            bar.update()
-    codec, dataset = rows.whole.rules.codec, rows.whole.catalog.name
+    for rows, numbers in examined:
+        codec, dataset = rows.whole.rules.codec, rows.whole.catalog.name
+        with ProgressBar("Counting fields", len(numbers), "shard") as bar:
+            for shard in rows.whole.each_shard(numbers):
+                table = shard.index.rows
+                if (selected := rows.selected) is not None:
+                    start, stop = selected.searchsorted([shard.first, shard.first + len(table)])
+                    table = table[selected[start:stop] - shard.first]
+                _add_fields(shard.index, table, counts, sizes)
+                bar.update()
     return [
         FieldTotal(codec.decode(name, dataset), counts[name], sizes[name])
         for name in sorted(+counts, key=lambda name: (-counts[name], name))

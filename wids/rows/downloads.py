@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 from humanfriendly import format_size
@@ -16,6 +17,8 @@ from wids.cache.store import Store
 from wids.catalog.catalog import Catalog
 from wids.errors import DownloadError, WidsError
 from wids.fields import Choices
+from wids.hints.indexes import RemoteIndexes
+from wids.hints.source import HintedSource
 from wids.index.rules import Rules
 from wids.index.stored import ShardIndex
 from wids.process import in_threads, per_process
@@ -44,6 +47,7 @@ class Downloads:
     ) -> None:
         self._catalog, self._store, self._rules, self._mode = catalog, store, rules, mode
         self._index = index
+        self.unpublished = RemoteIndexes(store, rules)
         self._background = per_process(partial(Background, _DOWNLOADS_AT_ONCE))
         # One thread, so that what was asked for first is fetched first.
         self._planning = per_process(partial(Background, 1))
@@ -67,7 +71,8 @@ class Downloads:
 
     def ranged_source(self, number: int, ref: ShardRef, index: ShardIndex) -> RangedSource:
         charge = partial(self._charge, number, ref, index.about.shard_bytes)
-        return RangedSource(self._store, ref, index, charge)
+        source = RangedSource if index.is_published else HintedSource
+        return source(self._store, ref, index, charge)
 
     def give_up_ranges(self, number: int, ref: ShardRef, cause: WidsError) -> None:
         """After range requests have failed: download the shard from now on, or raise."""
@@ -109,15 +114,19 @@ class Downloads:
         if number in self._unrangeable and not required:
             return None
         try:
-            if not ref.index or self._rules.rename:
-                raise DownloadError(
-                    f"{ref.label} cannot be read by range: that needs an uncompressed shard, no "
-                    'rename=, and the "index" that `widsindex create` adds to a descriptor. '
-                    'Pass remote="auto" to download it.'
-                )
-            return published_index(self._store, ref, self._rules)
+            if ref.index and not self._rules.rename:
+                return published_index(self._store, ref, self._rules)
+            # Only a download can be held against a checksum, so that decides unless ranges must do.
+            if index := self.unpublished.for_ranges(replace(ref, md5sum="") if required else ref):
+                return index
+            raise DownloadError(
+                f"{ref.label} cannot be read by range: that needs an uncompressed shard, no "
+                "rename=, and large members or an index, such as `widsindex create` adds to a "
+                'descriptor. Pass remote="auto" to download it.'
+            )
         except WidsError as error:
-            if required or isinstance(error, PassingError):
+            is_final = not (ref.index or isinstance(error, DownloadError))  # the headers said so
+            if required or is_final or isinstance(error, PassingError):
                 raise
             if ref.index and not self._unrangeable:
                 logger.warning("Downloading whole shards where there is no index: %s", error)

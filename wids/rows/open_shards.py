@@ -120,7 +120,8 @@ class OpenShards:
             return None
         if shard.source.has_changed():
             self.drop([number])
-            self.changes += isinstance(shard.source, FileSource)
+            # The download of a shard may show that another tool's index of it was wrong.
+            self.changes += isinstance(shard.source, FileSource) or not shard.index.is_published
             return None
         shard.last_checked = self._last_use
         if self._can_read(shard):

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from wids import arena, mounts, urls
 from wids.cache.indexes import scanned_index
@@ -12,6 +14,7 @@ from wids.cache.published import UnansweredError, published_index
 from wids.cache.shard_file import ShardFile
 from wids.cache.store import Store
 from wids.catalog.catalog import Catalog
+from wids.catalog.entries import UNCOUNTED
 from wids.errors import DuplicateMemberError, ShardChangedError, ShardError, WidsError
 from wids.forking import lazy_property
 from wids.index.rules import Rules
@@ -31,6 +34,10 @@ logger = logging.getLogger("wids")
 
 MAX_ATTEMPTS = 3
 """To open and read a shard that keeps changing."""
+_WHY_PASS = (
+    "to count their samples, since nothing beside them does. Their indexes are kept in the cache. "
+    "To spare other machines this, write a descriptor with `widsindex create`."
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,26 @@ class Opener:
 
         return Downloads(self.catalog, self.store, self.rules, self.options.remote, self._index)
 
+    def count_remote(self, skip_bad: bool) -> None:
+        """Count the remote shards that take no download, and announce the download of the rest."""
+        if not (refs := self.uncounted_remote()):
+            return
+        from wids.hints.counting import announce_pass, count_shards
+
+        indexes = self.downloads.unpublished
+        due = {number: ref for number, ref in refs.items() if indexes.applies_to(ref)}
+        counts = count_shards(indexes, list(due.values()), skip_bad=skip_bad)
+        for number, count in zip(due, counts, strict=True):
+            if count:
+                self.catalog.set_count(number, count.samples, count.counted_by)
+                del refs[number]
+        announce_pass(self.store, [ref for ref in refs.values() if not ref.index], _WHY_PASS)
+
+    def uncounted_remote(self) -> dict[int, ShardRef]:
+        numbers = np.flatnonzero(self.catalog.counts == UNCOUNTED).tolist()
+        refs = {number: self.catalog[number] for number in numbers}
+        return {n: ref for n, ref in refs.items() if self.store.local_path(ref.url) is None}
+
     def index_to_count(self, number: int) -> ShardIndex:
         ref = self.catalog[number]
         file = self.store.open_if_here(ref)
@@ -72,7 +99,7 @@ class Opener:
             return found[number]
         with (file := file or self.store.open(ref)).file:
             # An index that has no count to be checked against may be of another shard.
-            return scanned_index(self.store.cache, file, ref, self.rules)
+            return self._scanned(ref, file)
 
     def open(
         self, numbers: Iterable[int], for_reading: bool, accesses: int
@@ -135,7 +162,7 @@ class Opener:
         published = self._published(ref) if is_wanted and number not in self.outgrown else None
         if published and published.count and ends_fit(OffsetReader(file.file), published):
             return published
-        scanned = scanned_index(self.store.cache, file, ref, self.rules)
+        scanned = self._scanned(ref, file)
         if published and published.lists_the_same(scanned):
             return published
         if published and self.options.check and published.about.md5sum:
@@ -143,6 +170,15 @@ class Opener:
                 f"{ref.label} holds other members than when it was indexed. {ref.REPAIR}"
             )
         return scanned
+
+    def _scanned(self, ref: ShardRef, file: ShardFile) -> ShardIndex:
+        # The index is kept first, so that a hint's wrong count is not taken again.
+        unhinted = replace(ref, nsamples=None) if ref.counted_by else ref
+        index = scanned_index(self.store.cache, file, unhinted, self.rules)
+        if file.entry and not file.original and self.downloads.unpublished.applies_to(ref):
+            self.downloads.unpublished.keep(ref, file, index)
+        ref.check_count(index.count, self.rules)
+        return index
 
     def _published(self, ref: ShardRef) -> ShardIndex | None:
         is_comparable = not self.rules.rename and ref.rules(self.rules).recorded() == ref.grouping

@@ -70,6 +70,7 @@ def open_rows(
     base: Name | None = None,
     dataset_name: str | None = None,
     options: Mapping[str, Any] | None = None,
+    count_remote: Callable[[Opener, bool], None] = Opener.count_remote,
 ) -> "ShardRows":
     """The rows of `ShardListDataset(shards, ...)`. Commands use them without importing torch."""
     if lru_size is not None and lru_size < 1:
@@ -88,6 +89,7 @@ def open_rows(
         doubts.look_at(index, catalog[number].label)
         return index.count
 
+    count_remote(opener, skip_bad)
     catalog.count_missing(store, count, skip_bad)
     return ShardRows(catalog, store, rules, opening, wanted, lru_size, doubts, KeyPins())
 

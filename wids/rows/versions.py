@@ -48,7 +48,8 @@ def shard_versions(
     def ask_origin(at: int) -> object:
         url = refs[at].url
         version = None if urls.scheme(url) == "pipe" else rows.store.checked_version(url)
-        return (url, version) if version and version[1] != _NO_TAG else None
+        is_tagged = version and version[1] != _NO_TAG
+        return (url, version, rows.store.refutation(url)) if is_tagged else None
 
     filled = [at for at, ref in enumerate(refs) if ref.nsamples]
     unsummed = [at for at in filled if not states[at]]

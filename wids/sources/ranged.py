@@ -92,8 +92,12 @@ class RangedSource:
 
         return self._charged(
             (first, last, partial(accept, first, last, places))
-            for first, last, places in pieces(spans, _GAP_BYTES)
+            for first, last, places in self.pieces(spans)
         )
+
+    def pieces(self, spans: Sequence[Span]) -> Iterable[tuple[int, int, list[int]]]:
+        """The start and end of each request, and the places in `spans` of the members in it."""
+        return pieces(spans, _GAP_BYTES)
 
     def prove(self, spans: Sequence[Span], data: bytes, origin: int) -> None:
         """Check spans against `data`, which holds the shard from byte `origin` on."""

@@ -55,10 +55,11 @@ def create_descriptor(
 ) -> dict[str, Any]:
     """Write a descriptor for `shards`, with their indexes in `.wids/` beside it, and return it.
 
-    Reads each shard once, in threads or on `executor`; with `md5=False`, only a local shard's
-    headers. A second run skips the shards that have not changed. If any shard is bad, a
-    `ShardError` names them all and no descriptor is written, unless `bad_shards="skip"`. An
-    existing `output` is brought up to date if that loses nothing, and else takes `overwrite=True`.
+    Reads each shard once, in threads or on `executor`; with `md5=False`, only its headers, and
+    a remote shard is counted by the files beside it where it can be. A second run skips the shards
+    that have not changed. If any shard is bad, a `ShardError` names them all and no descriptor is
+    written, unless `bad_shards="skip"`. An existing `output` is brought up to date if that loses
+    nothing, and else takes `overwrite=True`.
 
     `table` names columns to publish, as for `ds.table`. By default, they are those that the
     existing `output`, or else the source, publishes.
@@ -122,6 +123,7 @@ def create_descriptor(
         columns=columns_of(spec),
         executor=executor,
         skip_bad=skip_bad,
+        hints=True,
     )
     numbers = itertools.count()
     for run in runs:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from wids.parallel import each_shard
 from wids.ref import ShardRef
 from wids.tables.columns import ColumnSpec, parse_columns, stored_specs
 from wids.writing import links
-from wids.writing.checksums import survey
+from wids.writing.checksums import Survey, survey
 
 logger = logging.getLogger("wids.commands")
 
@@ -75,10 +76,12 @@ class Publisher:
         columns: Sequence[ColumnSpec],
         executor: Executor | None,
         skip_bad: bool | None = None,
+        hints: bool = False,
     ) -> set[int]:
         """Read the shards, write their indexes, and fill in the entries. Names every bad shard.
 
         Returns the numbers of those that `skip_bad` leaves out. None means there is no such choice.
+        With `hints` and no `md5`, remote shards are downloaded only if nothing else counts them.
         """
         if columns and not md5:
             raise ValueError(
@@ -90,7 +93,14 @@ class Publisher:
         failures = {}
         self._measured += len(refs) * (2 if columns else 1)
         is_spread = self._measured > _MAX_INDEXES_IN_FOLDER
-        for number, found in each_shard(work, refs, executor, "Indexing"):
+        known: dict[int, Survey] = {}
+        if hints and not all(self.store.local_path(ref.url) for ref in refs):
+            from wids.writing.unprepared import surveys_from_afar  # local data never pays for it
+
+            known = surveys_from_afar(self.store, refs, md5=md5, skip_bad=bool(skip_bad))
+        rest = [number for number in range(len(refs)) if number not in known]
+        read = each_shard(work, [refs[number] for number in rest], executor, "Indexing")
+        for number, found in chain(known.items(), ((rest[at], found) for at, found in read)):
             if isinstance(found, WidsError):
                 failures[number] = found
                 continue

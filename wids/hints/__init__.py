@@ -1,0 +1,1 @@
+"""Counting and indexing remote shards that nobody prepared, without downloading them."""

@@ -1,0 +1,150 @@
+"""Finding out which kinds of hint lie beside a dataset's shards, and fetching them."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
+from itertools import compress
+from typing import TypeVar
+from urllib.parse import quote
+
+from wids import limits, urls
+from wids.cache.store import Store
+from wids.errors import DownloadError
+from wids.hints.formats import COUNTS, OFFSETS, SIZES, Hint, HintError, parse_sizes
+from wids.process import in_threads, per_process
+from wids.ref import ShardRef
+from wids.remote.origin import PassingError
+from wids.remote.retry import Retry
+from wids.waiting import result_of
+
+T = TypeVar("T")
+logger = logging.getLogger("wids")
+
+_PARSERS = COUNTS | OFFSETS
+_KINDS = (SIZES, *_PARSERS)
+_MAX_WARNINGS = 5
+
+
+class Beside:
+    """A kind is `SIZES`, or a key of `COUNTS` or `OFFSETS`. Threads may share this.
+
+    What is found is noted for the dataset's other processes, so that only one has to look.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._kinds: dict[str, list[str]] = {}
+        self._sizes: dict[str, dict[str, int]] = {}
+        self._fetched: dict[str, Hint | None] = {}
+        """What looking brought, so that it is not fetched again."""
+        self._making = per_process(dict[str, Future[None]])
+        self._set_aside: set[str] = set()
+
+    def look(self, refs: Sequence[ShardRef]) -> None:
+        """Look for every kind beside the first and last shard of each dataset and host."""
+        refs = list(filter(may_have_hints, refs))
+        firsts = {scope_of(ref): ref for ref in reversed(refs)}
+        for scope, last in {scope_of(ref): ref for ref in refs}.items():
+            self._once(self._kinds, scope, partial(self._probe, scope, firsts[scope], last))
+
+    def kinds(self, ref: ShardRef) -> list[str]:
+        self.look([ref])
+        return self._kinds[scope_of(ref)] if may_have_hints(ref) else []
+
+    def hints(self, ref: ShardRef, wanted: Iterable[str]) -> Iterator[tuple[str, Hint]]:
+        """Fetch those of the `wanted` kinds that the shard has, one by one, each with its URL."""
+        for kind in wanted:
+            if kind in self.kinds(ref) and (hint := self._hint(ref, kind)):
+                yield url_beside(ref.url, kind), hint
+
+    def set_aside(self, url: str, error: Exception) -> None:
+        if url not in self._set_aside:
+            self._set_aside.add(url)
+            level = logging.WARNING if len(self._set_aside) <= _MAX_WARNINGS else logging.INFO
+            logger.log(level, "%s is not used: %s.", urls.redact(url), str(error).rstrip("."))
+
+    def _probe(self, scope: str, first: ShardRef, last: ShardRef) -> list[str]:
+        if noted := self._store.notes.get(scope):
+            return list(json.loads(noted))
+        tries = {url_beside(ref.url, kind): kind for kind in _KINDS for ref in (first, last)}
+
+        def is_there(url: str) -> bool:
+            if tries[url] == SIZES:
+                self._sizes[url] = self._read(url, parse_sizes, is_guess=True) or {}
+                return bool(self._sizes[url])
+            self._fetched[url] = self._read(url, _PARSERS[tries[url]], is_guess=True)
+            return bool(self._fetched[url])
+
+        found = in_threads(is_there, list(tries), len(tries))
+        kinds = sorted(set(compress(tries.values(), found)))
+        self._store.notes[scope] = json.dumps(kinds)
+        return kinds
+
+    def _hint(self, ref: ShardRef, kind: str) -> Hint | None:
+        url = url_beside(ref.url, kind)
+        if kind == SIZES:
+            sizes = self._once(self._sizes, url, lambda: self._read(url, parse_sizes) or {})
+            return Hint(samples=sizes.get(urls.file_name(ref.url), 0))
+        return self._fetched[url] if url in self._fetched else self._read(url, _PARSERS[kind])
+
+    def _read(self, url: str, parse: Callable[[bytes], T], is_guess: bool = False) -> T | None:
+        """None unless the file is there and sound. A guess may hit a file that is no hint."""
+        origin = self._store.remote.origin(url)
+
+        def attempt() -> bytes | None:
+            try:
+                return origin.read(limits.MAX_HINT_BYTES)
+            except PassingError:
+                raise
+            except DownloadError:
+                return None  # not retried: a bucket that may not be listed says 403 for 404
+
+        try:
+            data = Retry(origin, optional=is_guess).persist(attempt)
+            if data is not None and len(data) > limits.MAX_HINT_BYTES:
+                raise HintError(f"it is past the limit of {limits.MAX_HINT_BYTES} bytes")
+            return None if data is None else parse(data)
+        except PassingError as error:
+            if not is_guess:
+                raise
+            # Some servers answer 500 for any missing file. One that names a time has a quota.
+            return self._read(url, parse) if error.wait_seconds else None
+        except HintError as error:
+            if not is_guess:
+                self.set_aside(url, error)
+            return None
+
+    def _once(self, values: dict[str, T], key: str, make: Callable[[], T]) -> T:
+        """Of threads that want the same value, one makes it and the others wait."""
+        if key not in values:
+            own: Future[None] = Future()
+            if (making := self._making().setdefault(key, own)) is own:
+                try:
+                    values[key] = values[key] if key in values else make()
+                    own.set_result(None)
+                except BaseException as error:
+                    own.set_exception(error)
+                finally:
+                    del self._making()[key]
+            result_of(making)
+        return values[key]
+
+
+def may_have_hints(ref: ShardRef) -> bool:
+    is_plain = urls.scheme(ref.url) != "pipe" and not urls.is_chained(ref.url)
+    return is_plain and urls.is_named_like_tar(ref.url)
+
+
+def url_beside(shard: str, kind: str) -> str:
+    """An HTTP query is kept, since a token may serve a whole folder. An object's version is not."""
+    bare = urls.without_query(shard)
+    name = kind if kind == SIZES else urls.shard_stem(shard) + kind
+    if urls.scheme(shard) in urls.HTTP_SCHEMES:
+        name = quote(name, errors="surrogateescape") + shard[len(bare) :]
+    return f"{bare.rpartition('/')[0]}/{name}"
+
+
+def scope_of(ref: ShardRef) -> str:
+    return f"hints {ref.dataset} {urls.host(ref.url)}"

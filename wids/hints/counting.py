@@ -1,0 +1,229 @@
+"""Counting remote shards by hints, and saying what it will cost to count the rest."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from humanfriendly import format_size
+
+from wids import urls
+from wids.cache.directory import digest
+from wids.cache.store import Store
+from wids.catalog.bad_shards import is_bad_shard
+from wids.errors import DuplicateMemberError, WidsError
+from wids.hints import claims
+from wids.hints.beside import may_have_hints, scope_of
+from wids.hints.formats import COUNTS, OFFSETS, SIZES, Hint, HintError
+from wids.hints.headers import RemoteTar, TooDenseError
+from wids.hints.indexes import RemoteIndexes
+from wids.index import container
+from wids.index.container import DamagedIndexError
+from wids.index.grouping import group
+from wids.index.rules import GROUPING_VERSION
+from wids.process import in_threads
+from wids.progress import ProgressBar
+from wids.ref import ShardRef
+from wids.remote.origin import DamagedError, MissingError, NoRangesError
+from wids.tar.header import BLOCK
+from wids.tar.offsets import OffsetReader
+
+T = TypeVar("T")
+R = TypeVar("R")
+logger = logging.getLogger("wids")
+
+_THREADS = 64
+_MAGIC, _FILE_NAME = b"WIDSHINT", f"v1-{GROUPING_VERSION}-counts.copy"
+_MAX_SIZES_ASKED = 32
+_LONG_PASS_BYTES = 100 * 10**6
+
+
+class Count(NamedTuple):
+    samples: int
+    counted_by: str = ""
+    """The name of the hint, as in `ShardRef`. Empty if the shard's own headers were counted."""
+    version: tuple[int | None, str] | None = None
+    """Of the shard, if the hint was held against its size."""
+
+
+def count_shards(
+    indexes: RemoteIndexes, refs: Sequence[ShardRef], *, skip_bad: bool = False, hop: bool = True
+) -> list[Count | None]:
+    """Each shard's count, or None where that takes a download or the shard is bad.
+
+    A hint costs one request, and one more for the shard's size if it has offsets. `skip_bad` makes
+    sure of each shard's end marker. `hop` indexes the shards that have no hint, where that can be.
+    """
+    kept = for_each(indexes.kept, refs)
+    exact = [Count(each.index.count) if each and each.is_exact else None for each in kept]
+    if all(exact):
+        return exact
+    counter = _Counter(indexes, refs, skip_bad)
+    hinted = for_each(counter.count, refs)
+    counter.remember(hinted)
+    for ref, known, claimed in zip(refs, exact, hinted, strict=True):
+        if known and claimed and known.samples != claimed.samples:
+            said = f"it counts {claimed.samples} samples in {ref.label}, which has {known.samples}"
+            name = claimed.counted_by.replace("{stem}", urls.shard_stem(ref.url))
+            indexes.beside.set_aside(urls.join(urls.parent(ref.url), name), HintError(said))
+    counts = [known or claimed for known, claimed in zip(exact, hinted, strict=True)]
+
+    def by_index(at: int) -> Count | None:
+        found = None if indexes.store.has_copy(refs[at]) else indexes.find(refs[at])
+        return Count(found.index.count) if found else None
+
+    if hop and (rest := [at for at, count in enumerate(counts) if count is None]):
+        for at, count in zip(rest, for_each(by_index, rest), strict=True):
+            counts[at] = count
+    return counts
+
+
+def for_each(work: Callable[[T], R | None], shards: Sequence[T]) -> list[R | None]:
+    """Do `work` on many shards at once. A bad one gives None, and is named when it is opened."""
+
+    def attempt(shard: T) -> R | None:
+        try:
+            return work(shard)
+        except WidsError as error:
+            if is_bad_shard(error):
+                return None
+            raise
+
+    found = []
+    with ProgressBar("Counting", len(shards), "shard") as bar:
+        for each in in_threads(attempt, shards, _THREADS):
+            found.append(each)
+            bar.update()
+    return found
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """Up to `most` of them, evenly apart, from the first on."""
+    count = min(most, len(items))
+    return [items[at * len(items) // count] for at in range(count)]
+
+
+def total_bytes(store: Store, refs: Sequence[ShardRef]) -> tuple[int | None, bool]:
+    """The size of these remote shards, and whether it is estimated from a few of them."""
+    sizes = [ref.filesize or store.known_size(ref.url) for ref in refs]
+    unknown = [ref for ref, size in zip(refs, sizes, strict=True) if not size]
+
+    def ask(ref: ShardRef) -> int | None:
+        # A warm cache must not wait for a host that is down, and a pinned name is never checked.
+        version = store.version if urls.is_immutable(ref.url) else store.checked_version
+        return (version(ref.url) or (None,))[0]
+
+    told = list(filter(None, for_each(ask, spread(unknown, _MAX_SIZES_ASKED))))
+    if unknown and not told:
+        return None, False
+    rest = sum(told) * len(unknown) // max(1, len(told))
+    return sum(filter(None, sizes)) + rest, len(told) < len(unknown)
+
+
+def announce_pass(store: Store, refs: Sequence[ShardRef], why: str) -> None:
+    """Say how many bytes it takes to download those of the shards that are not here."""
+    refs = [ref for ref in refs if not (store.local_path(ref.url) or store.has_copy(ref))]
+    if not refs:
+        return
+    size, is_estimate = total_bytes(store, refs)
+    amount = "unknown" if size is None else "about " * is_estimate + format_size(size)
+    is_long = len(refs) > _MAX_SIZES_ASKED if size is None else size >= _LONG_PASS_BYTES
+    level = logging.WARNING if is_long else logging.INFO
+    logger.log(level, "Downloading %s shards (size: %s) %s", f"{len(refs):,}", amount, why)
+
+
+class _Counter:
+    """Remembers the counts of one list of shards, for when hints cannot or need not be fetched."""
+
+    def __init__(self, indexes: RemoteIndexes, refs: Sequence[ShardRef], skip_bad: bool) -> None:
+        self._indexes, self._store, self._skip_bad = indexes, indexes.store, skip_bad
+        self._refs = refs
+        names = [f"{ref.url} {ref.rules(indexes.rules).recorded()}" for ref in refs]
+        self._entry = self._store.cache.index_entry(f"counts {skip_bad} {digest(repr(names))}")
+        self._last: dict[str, Count] = {}
+        with suppress(DamagedIndexError):
+            stored = self._entry.read(_FILE_NAME)
+            packed = stored[container.unpack(_MAGIC, stored, 1)[0]]
+            counts = msgspec.msgpack.decode(packed, type=list[Count | None])
+            self._last = {ref.url: count for ref, count in zip(refs, counts, strict=True) if count}
+
+        self._is_settled = all(urls.is_immutable(ref.url) for ref in refs)
+        if self._last and not self._is_settled:  # or else the origin may be out of reach
+            self._is_settled = self._store.checked_version(next(iter(self._last))) is None
+        due = [ref for ref in refs if may_have_hints(ref) and not self._settled(ref)]
+        indexes.beside.look(due)
+        firsts = {scope_of(ref): ref for ref in reversed(due)}
+        self._kinds = {scope: self._kinds_that_count(ref) for scope, ref in firsts.items()}
+
+    def count(self, ref: ShardRef) -> Count | None:
+        if self._settled(ref) or not may_have_hints(ref):
+            return self._last.get(ref.url)
+        last = self._last.get(ref.url)
+        if last and last.version and last.version == self._store.checked_version(ref.url):
+            return last
+        for kind in self._kinds[scope_of(ref)]:
+            for url, hint in self._indexes.beside.hints(ref, [kind]):
+                try:
+                    if samples := self._claimed(ref, hint):
+                        version = self._store.version(ref.url) if kind in OFFSETS else None
+                        return Count(samples, kind if kind == SIZES else f"{{stem}}{kind}", version)
+                except (HintError, DuplicateMemberError) as error:
+                    self._indexes.beside.set_aside(url, error)
+        return None
+
+    def remember(self, counts: list[Count | None]) -> None:
+        if counts != [self._last.get(ref.url) for ref in self._refs]:
+            packed = container.pack(_MAGIC, [msgspec.msgpack.encode(counts)])
+            self._store.cache.save(self._entry, _FILE_NAME, packed)
+
+    def _settled(self, ref: ShardRef) -> bool:
+        return self._is_settled and ref.url in self._last
+
+    def _kinds_that_count(self, first: ShardRef) -> list[str]:
+        """Cheapest first. A tool that omits or regroups members does so in every shard."""
+        kinds = [SIZES, *COUNTS]
+        for kind in OFFSETS:
+            is_wrong = False
+            for url, hint in self._indexes.beside.hints(first, [kind]):
+                try:
+                    self._check(first, hint)
+                except (HintError, DuplicateMemberError) as error:
+                    self._indexes.beside.set_aside(url, error)
+                    is_wrong = True
+                except (TooDenseError, NoRangesError, DamagedError, MissingError):
+                    is_wrong = True
+            kinds += [] if is_wrong else [kind]
+        return kinds
+
+    def _check(self, ref: ShardRef, hint: Hint) -> None:
+        shard = self._remote_tar(ref)
+        starts = claims.places_in(hint, shard.size)
+        if hint.members is None:
+            claims.check_sample_starts(shard, starts)
+        else:
+            claims.check_members(shard, self._indexes.in_samples(ref, hint.members))
+
+    def _claimed(self, ref: ShardRef, hint: Hint) -> int:
+        """0 where the hint cannot be taken at its word: a shard counted as empty is never read."""
+        rules = ref.rules(self._indexes.rules)
+        if hint.members is not None or hint.sample_starts is not None:
+            claims.places_in(hint, self._store.version(ref.url)[0] or 0)
+        elif self._skip_bad and not self._has_end_marker(ref):
+            return 0
+        if hint.members is None:
+            return 0 if rules.recorded() else hint.samples
+        members = self._indexes.in_samples(ref, hint.members)
+        if len(claims.odd_gaps(members)):
+            return 0
+        return len(group(members, rules, ref.label).first_members)
+
+    def _has_end_marker(self, ref: ShardRef) -> bool:
+        shard = self._remote_tar(ref)
+        with suppress(NoRangesError, DamagedError):
+            shard.fetch([(start := max(0, shard.size - 2 * BLOCK), shard.size)])
+            return OffsetReader(shard.file).read(start, 2 * BLOCK) == bytes(2 * BLOCK)
+        return False
+
+    def _remote_tar(self, ref: ShardRef) -> RemoteTar:
+        return RemoteTar(self._store, ref, self._store.version(ref.url)[0] or 0)

@@ -1,0 +1,189 @@
+"""Indexes of remote shards that have no published one: by a hint, by hopping, or from a download.
+
+Each is kept in the cache apart from its shard, under the shard's size and ETag. One that comes from
+all of the shard's headers has their hashes, as a published one does. One from a hint has none.
+"""
+
+import logging
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from wids import urls
+from wids.cache.entry import CacheEntry
+from wids.cache.indexes import seems_cut
+from wids.cache.shard_file import ShardFile
+from wids.cache.store import Store
+from wids.errors import BadShardError, DuplicateMemberError
+from wids.hints import claims
+from wids.hints.beside import Beside
+from wids.hints.formats import OFFSETS, Hint, HintError
+from wids.hints.headers import FREE_HOPS, HOP_BYTES, WINDOW_BYTES, RemoteTar, TooDenseError
+from wids.hints.leading import leading_members
+from wids.index.container import DamagedIndexError
+from wids.index.grouping import find_key_ends, group
+from wids.index.rules import GROUPING_VERSION, Rules
+from wids.index.stored import About, ShardIndex, pack_index
+from wids.ref import ShardRef
+from wids.remote.origin import DamagedError, NoRangesError
+from wids.tar.members import Members
+from wids.tar.offsets import OffsetReader
+from wids.tar.scan import scan
+
+logger = logging.getLogger("wids")
+
+_KEPT = re.compile(rf"v1-{GROUPING_VERSION}-(\d+)-(\w+)\.idx")
+_MIN_HOPPED_BYTES = 4 << 20
+"""A smaller shard is downloaded in the time of a few requests."""
+_FAR_APART_BYTES = 256 << 10
+"""Where a hint tells where headers are, they are fetched at once, which is cheaper than hopping."""
+_MAX_HEADERS_FETCHED = 1024
+"""Past this, a hint that has names is checked read by read."""
+_MAX_LEADING_HOPS = 200
+
+
+@dataclass(frozen=True)
+class Kept:
+    index: ShardIndex
+    stored_bytes: int
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether all of the shard's headers have been seen."""
+        return self.index.is_published or not self.index.count
+
+    @property
+    def is_rangeable(self) -> bool:
+        """False for a compressed shard."""
+        return self.index.about.shard_bytes == self.stored_bytes
+
+
+class RemoteIndexes:
+    """Threads may share this."""
+
+    def __init__(self, store: Store, rules: Rules) -> None:
+        self.store, self.rules, self.beside = store, rules, Beside(store)
+
+    def applies_to(self, ref: ShardRef) -> bool:
+        """Whether it is remote, can be asked its version, and has no index or checksum to go by."""
+        if ref.index or ref.md5sum or self.rules.rename or urls.scheme(ref.url) == "pipe":
+            return False
+        return self.store.local_path(ref.url) is None
+
+    def for_ranges(self, ref: ShardRef) -> ShardIndex | None:
+        """An index under which the shard can be read by range, if one takes no download."""
+        kept = self.find(ref) if self.applies_to(ref) else None
+        if not (kept and kept.is_rangeable):
+            return None
+        ref.check_size(kept.stored_bytes)
+        if kept.is_exact:
+            ref.check_count(kept.index.count, self.rules)
+        return kept.index if ref.nsamples in (None, kept.index.count) else None
+
+    def kept(self, ref: ShardRef) -> Kept | None:
+        """Costs a request for the shard's version, but only if the cache has an index."""
+        entry = self._entry(ref)
+        for match in filter(None, map(_KEPT.fullmatch, entry.files())):
+            size, tag = self.store.checked_version(ref.url) or (None, match[2])
+            if tag == match[2] and size in (None, int(match[1])):
+                with suppress(DamagedIndexError):
+                    index = ShardIndex(*entry.load(match[0]))
+                    return None if seems_cut(index, ref) else Kept(index, int(match[1]))
+        return None
+
+    def find(self, ref: ShardRef, most_hops: float = math.inf) -> Kept | None:
+        """The kept index, or else one by a hint or by hopping. None if only a download will do."""
+        if kept := self.kept(ref):
+            return kept
+        with self.store.cache.lock(self._entry(ref), f"index {ref.label}") as lock:
+            if kept := self.kept(ref):
+                return kept
+            size, tag = self.store.version(ref.url)
+            if not size or urls.is_chained(ref.url):
+                return None
+            shard = RemoteTar(self.store, ref, size, most_hops=most_hops, beat=lock.beat)
+            # The download that follows tells what is wrong, and whether the transfer was to blame.
+            with suppress(TooDenseError, NoRangesError, DamagedError, BadShardError):
+                if data := self._make(ref, shard):
+                    return self._save(ref, size, tag, data)
+        return None
+
+    def keep(self, ref: ShardRef, copy: ShardFile, index: ShardIndex) -> None:
+        """Keep the index of a download, so that its eviction does not bring another full pass."""
+        kept = self.kept(ref)
+        if kept and kept.is_exact:
+            return
+        if kept and not kept.index.lists_the_same(index):
+            logger.warning("The index that another tool left beside %s is stale.", ref.label)
+            self.store.refute_hint(ref.url)
+        size, tag, _ = copy.provenance
+        self._save(ref, size, tag, index.published(OffsetReader(copy.file), ""))
+
+    def keep_leading(self, ref: ShardRef, samples: int) -> ShardIndex | None:
+        """Keep an index of only the first samples. That is for a cache that will be thrown away."""
+        size, tag = self.store.version(ref.url)
+        shard = RemoteTar(self.store, ref, size or 0, free_hops=math.inf)
+        reader = OffsetReader(shard.file)
+        members = leading_members(reader, ref.rules(self.rules), samples, _MAX_LEADING_HOPS)
+        if not len(members.spans):
+            return None
+        index = ShardIndex(self._pack(ref, members, shard.size))
+        return self._save(ref, shard.size, tag, index.published(reader, "")).index
+
+    def in_samples(self, ref: ShardRef, members: Members) -> Members:
+        kept = members.keep(find_key_ends(members.names, ref.rules(self.rules).key_dot) >= 0)
+        if not len(kept.spans):
+            raise HintError("it lists no sample")
+        return kept
+
+    def _make(self, ref: ShardRef, shard: RemoteTar) -> bytes | None:
+        is_located = False
+        for url, hint in self.beside.hints(ref, OFFSETS):
+            try:
+                if is_located := self._fetch_headers(shard, hint):
+                    break
+                if hint.members is not None:
+                    members = self.in_samples(ref, hint.members)
+                    data = self._pack(ref, members, shard.size)
+                    if not np.array_equal(ShardIndex(data).spans, members.spans):
+                        raise HintError("a name repeats, or the members of a sample lie apart")
+                    claims.check_members(shard, members)
+                    return data
+            except (HintError, DuplicateMemberError, TooDenseError) as error:
+                self.beside.set_aside(url, error)
+        least_bytes = max(_MIN_HOPPED_BYTES, ((ref.nsamples or 0) - FREE_HOPS) * HOP_BYTES)
+        if not is_located and shard.size < least_bytes:
+            return None
+        if not (members := scan(shard.file, ref.label)).ended:
+            return None
+        index = ShardIndex(self._pack(ref, members, shard.size))
+        return index.published(OffsetReader(shard.file), "")
+
+    def _fetch_headers(self, shard: RemoteTar, hint: Hint) -> bool:
+        """Fetch the headers of large members. The scan then takes nothing on the hint's word."""
+        starts = claims.places_in(hint, shard.size)
+        is_many = hint.members is not None and len(starts) > _MAX_HEADERS_FETCHED
+        if is_many or len(starts) * _FAR_APART_BYTES > shard.size:
+            return False
+        half = WINDOW_BYTES // 2
+        around = [(start - half, start + half) for start in starts.tolist()]
+        shard.fetch([(0, half), *around, (around[-1][1], shard.size)])
+        return True
+
+    def _pack(self, ref: ShardRef, members: Members, size: int) -> bytes:
+        rules = ref.rules(self.rules)
+        return pack_index(
+            group(members, rules, ref.label), About(size, rules.recorded()), ref.label
+        )
+
+    def _save(self, ref: ShardRef, size: int, tag: str, data: bytes) -> Kept:
+        entry, name = self._entry(ref), f"v1-{GROUPING_VERSION}-{size}-{tag}.idx"
+        loaded = self.store.cache.save(entry, name, data)
+        entry.delete(but=[name])
+        return Kept(ShardIndex(*loaded), size)
+
+    def _entry(self, ref: ShardRef) -> CacheEntry:
+        return self.store.cache.index_entry(f"remote {ref.url} {ref.rules(self.rules).recorded()}")

@@ -1,0 +1,52 @@
+"""What a descriptor without checksums can say of remote shards without downloading them."""
+
+import logging
+from collections.abc import Sequence
+
+from wids.cache.store import Store
+from wids.hints.counting import announce_pass, count_shards, for_each
+from wids.hints.indexes import RemoteIndexes
+from wids.index.rules import Rules
+from wids.ref import ShardRef
+from wids.writing.checksums import Survey, unclaimed
+
+logger = logging.getLogger("wids.commands")
+
+
+def surveys_from_afar(
+    store: Store, refs: Sequence[ShardRef], *, md5: bool, skip_bad: bool
+) -> dict[int, Survey]:
+    """By shard number, those that take no download. It announces the download of the rest."""
+    found = {} if md5 else _surveys(store, refs, skip_bad)
+    why = "for their checksums, which --no-md5 leaves out" if md5 else "to index them"
+    rest = [ref for number, ref in enumerate(refs) if number not in found]
+    announce_pass(store, rest, f"{why}. Those that an earlier run has read are skipped.")
+    return found
+
+
+def _surveys(store: Store, refs: Sequence[ShardRef], skip_bad: bool) -> dict[int, Survey]:
+    """Only a shard whose headers have all been seen gets a published index."""
+    indexes = RemoteIndexes(store, Rules())
+    due = {
+        number: ref
+        for number, ref in enumerate(map(unclaimed, refs))
+        if indexes.applies_to(ref) and not store.has_copy(ref)
+    }
+    indexes.beside.look(list(due.values()))
+    found = {}
+    for number, kept in zip(list(due), for_each(indexes.find, list(due.values())), strict=True):
+        if kept:
+            index = bytes(kept.index.buffer) if kept.is_exact and kept.is_rangeable else b""
+            found[number] = Survey(kept.index.count, kept.stored_bytes, "", index, b"")
+            del due[number]
+    counts = count_shards(indexes, list(due.values()), skip_bad=skip_bad, hop=False)
+    for (number, ref), count in zip(due.items(), counts, strict=True):
+        if count and (size := store.known_size(ref.url)):
+            found[number] = Survey(count.samples, size, "", b"", b"")
+    if hinted := sum(not survey.published_index for survey in found.values()):
+        logger.warning(
+            "%s shards were not downloaded, so they get no index. Their counts are checked when "
+            "they are read. For indexes and checksums, leave out --no-md5.",
+            f"{hinted:,}",
+        )
+    return found
