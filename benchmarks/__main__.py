@@ -7,7 +7,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import batches, hub, joins, reading, remote, report, sampling, scale, tables
+from benchmarks import (
+    batches,
+    hub,
+    joins,
+    reading,
+    remote,
+    report,
+    sampling,
+    scale,
+    tables,
+    unprepared,
+)
 from benchmarks.harness import ROOT, Bench
 
 RELEASE_COMMIT = "f11a300"
@@ -49,6 +60,7 @@ SECTIONS = {
     "joins": [joins.large_joins, joins.batches, joins.beside_lance],
     "remote": [remote.first_sample, remote.batches, remote.cached, hub.shuffled_epoch],
     "clips": [_clips],
+    "unprepared": [unprepared.side_files, unprepared.hopping],
     "samplers": [_samplers],
     "batches": [batches.beside_lhotse, batches.packing, batches.at_scale, batches.memory],
     "batch-downloads": [batches.downloads],

@@ -12,7 +12,9 @@ from urllib.parse import unquote
 
 
 def _reply(folder, request):
-    with open(folder / unquote(request.split()[1][1:]), "rb", buffering=0) as file:
+    if not (path := folder / unquote(request.split()[1][1:])).exists():
+        return b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
+    with open(path, "rb", buffering=0) as file:
         size = file.seek(0, 2)
         start, end, status = 0, size, "200 OK"
         if asked := re.search(r"Range: bytes=(\d+)-(\d+)", request):

@@ -29,7 +29,9 @@ def write_side_file(shard, kind, keep=lambda member: True):
         path.write_bytes(struct.pack(f"<{len(starts)}Q", *starts))
     elif kind == "dali":
         words = "{0} {1.offset_data} {1.size} {1.name}".format
-        lines = (" ".join(words(m.name.partition(".")[2], m) for m in each) for each in samples)
+        lines = (
+            " ".join(words(m.name.partition(".")[2] or m.name, m) for m in each) for each in samples
+        )
         path.write_text("\n".join([f"v1.2 {len(samples)}", *lines, ""]), "utf-8")
     elif kind == "sizes":
         sizes = json.loads(path.read_text()) if path.exists() else {}

@@ -133,12 +133,16 @@ class Beside:
 
 
 def may_have_hints(ref: ShardRef) -> bool:
-    is_plain = urls.scheme(ref.url) != "pipe" and not urls.is_chained(ref.url)
-    return is_plain and urls.is_named_like_tar(ref.url)
+    """The files beside one version of an object would describe its latest."""
+    url, scheme = ref.url, urls.scheme(ref.url)
+    is_version = scheme not in urls.HTTP_SCHEMES and urls.without_query(url) != url
+    return urls.is_named_like_tar(url) and not (
+        scheme == "pipe" or urls.is_chained(url) or is_version
+    )
 
 
 def url_beside(shard: str, kind: str) -> str:
-    """An HTTP query is kept, since a token may serve a whole folder. An object's version is not."""
+    """An HTTP query is kept, since a token may serve a whole folder."""
     bare = urls.without_query(shard)
     name = kind if kind == SIZES else urls.shard_stem(shard) + kind
     if urls.scheme(shard) in urls.HTTP_SCHEMES:
