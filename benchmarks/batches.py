@@ -98,6 +98,8 @@ def packing(bench, count=200_000):
 
 
 def at_scale(bench, count=10_000_000):
+    for _, options in modes(SHARD_SAMPLES):  # This imports torch and pyarrow.
+        _first_batch(SHARD_SAMPLES, options, 8)
     for mode, options in modes(count):
         task = f"{count:,} samples {mode}"
         start = time.perf_counter()

@@ -135,9 +135,8 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
 
         It serves where a checkpoint holds only a count of steps, taken on the same ranks.
         """
-        return self._state_in(
-            self._share(Progress(integer("epoch", epoch, 0, MAX_EPOCH))), consumed
-        )
+        start = Progress(integer("epoch", epoch, 0, MAX_EPOCH))
+        return self._state_in(self._share(start), consumed)
 
     def resume(self, state: Mapping[str, Any]) -> None:
         """Make the next pass yield what `state` left unread, on any number of ranks.
