@@ -13,7 +13,7 @@ from servers import FaultyServer
 
 import wids
 from wids import JoinError, SampleError, ShardListDataset, to_tuple
-from wids.joins import lookup
+from wids.joins import lookup, matching
 
 KEYS = [f"s{i:06}" for i in range(12)]
 
@@ -353,3 +353,17 @@ def test_close_and_stats_cover_side_datasets(ds, here):
         before = local.get_stats().misses
         joined.close()
         assert local[0][".other.cls"] == 100 and local.get_stats().misses == before + 1
+
+
+def test_a_download_that_arrives_during_a_match_is_no_change(ds, here, monkeypatch):
+    wids.create_descriptor(ds, "data/d.json", table="cls")
+    with FaultyServer(here / "data") as server:
+
+        def download_first(*arguments, values_of=matching.values_of):
+            list(ShardListDataset(f"{server.url}/d.json", remote="download"))
+            return values_of(*arguments)
+
+        monkeypatch.setattr(matching, "values_of", download_first)
+        other = pa.table({"cls": range(12), "n": range(100, 112)})
+        joined = ShardListDataset(f"{server.url}/d.json").join(other, on="cls")
+        assert joined.column("n") == list(range(100, 112))

@@ -9,6 +9,7 @@ import pytest
 from helpers import fields_of, write_tar
 
 from wids import JoinError, ShardListDataset
+from wids.tables.saving import save_csv
 
 ROWS = [
     {"score": 5.5, "zip": "00123", "caption": "NA", "day": "2024-01-02"},
@@ -75,6 +76,7 @@ REFUSED = {
     "numbers.jsonl": ('{"key": 17}\n', "there are numbers"),
     "nan.jsonl": ('{"key": "17", "a": nan}\n', "null for NaN"),
     "twice.json": ('{"17": {}, "17": {}}', "'17' more than once"),
+    "lines.json": (JSON_LINES, "not JSON.*line 2.*name it .jsonl"),
     "flat.json": ('{"17": "a caption"}', "must hold"),
     "cut.parquet": (b"PAR1", "cannot be joined"),
 }
@@ -164,3 +166,9 @@ def test_per_shard_files_that_agree_enough():
     assert two_side_files("a", "3", "").column("a") == [3, 1e5]
     assert two_side_files("a", "", "x").having("a") == [1]
     assert two_side_files("txt", "2024", "a cat").batch([0, 1])[".txt"] == ["2024", "1e5"]
+
+
+def test_text_that_was_guarded_for_spreadsheets_reads_back(ds):
+    notes = ['"Starry Night" by Gogh', '12" or ""']
+    save_csv(pa.table({"key": ["000017", "17"], "note": notes}), Path("a.csv"), plain=False)
+    assert ds.join("a.csv").column("note") == notes

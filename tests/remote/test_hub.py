@@ -8,7 +8,15 @@ import pytest
 from helpers import finish_prefetching, require, write_shards
 from hub_server import COMMIT, REPOSITORY, Hub
 
-from wids import DownloadError, ShardListDataset, ShardWriter, create_descriptor, urls
+from wids import (
+    DownloadError,
+    ShardListDataset,
+    ShardWriter,
+    create_descriptor,
+    derive,
+    export,
+    urls,
+)
 from wids.writing import output, publish
 
 
@@ -212,3 +220,11 @@ def test_many_local_indexes_are_spread_too_and_still_cleared_away(tmp_path, monk
 )
 def test_what_a_url_names(url, parts):
     assert urls.hub_path(url) == parts
+
+
+def test_derive_and_export_from_and_onto_the_hub(hub):
+    folder = f"hf://{REPOSITORY}"
+    view = ShardListDataset(f"{folder}/d.json", storage_options=hub.options).select([60, 1])
+    for function in (lambda sample: {"twice.cls": 2 * sample[".cls"]}, None):  # then it resumes
+        side = derive(view, function, f"{folder}/side")
+    assert export(view.join(side), f"{folder}/out/%d.tar").column("twice.cls") == [120, 2]

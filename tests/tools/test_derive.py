@@ -58,7 +58,11 @@ def test_derive_by_batches_gives_the_same_bytes(ds):
 
 def test_derive_names_the_sample_that_fails(ds):
     for function, size, message in [
-        (lambda sample: {"cls": 1 // (sample[".cls"] - 4)}, None, "'s000004'.*ZeroDivisionError"),
+        (
+            lambda sample: {"cls": 1 // (sample[".cls"] - 4)},
+            None,
+            "'s000004'.*ZeroDiv.*derive.py, line",
+        ),
         (lambda sample: None, None, "must return fields"),
         (lambda sample: {"txt": 5}, None, "'s000003'.*'txt' cannot be encoded"),
         (lambda batch: {"cls": [1]}, 2, "2 values under 'cls'"),
@@ -167,6 +171,24 @@ def test_on_a_dask_cluster_and_to_minio(ds, scheduler_address, s3):
         for function in (lambda sample: {"a.cls": sample[".npy"][0]}, lambda sample: 1 / 0):
             side = wids.derive(view, function, f"{folder}/side", **options)
             assert side.column("a.cls") == [0, 25, 36, 121]
+
+
+def test_output_goes_to_the_endpoint_of_the_input(ds, s3, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")  # where it would go otherwise
+    folder = f"s3://bucket/{uuid.uuid4().hex}"
+    remote = wids.export(ds, f"{folder}/%d.tar", storage_options=s3)
+    assert len(wids.derive(remote, squared, f"{folder}/side")) == 12
+
+
+def test_a_remote_dataset_with_published_columns_on_processes(ds):
+    wids.create_descriptor("data", "data/d.json", table="cls")
+    Path("data/new.csv").write_text("cls,txt\n" + "".join(f"{i}.0,new {i}\n" for i in range(12)))
+    with FaultyServer("data") as server, ProcessPoolExecutor(2) as processes:
+        remote = ShardListDataset(f"{server.url}/d.json")
+        view = remote.join(f"{server.url}/new.csv", on="cls", replace=True).select([11, 2])
+        assert not server.shard_requests()
+        wids.export(view, "out/%d.tar", maxcount=1, executor=processes)
+    assert ShardListDataset("out").column("txt") == ["new 11", "new 2"]
 
 
 def test_derive_resumes_only_on_the_same_values(here):

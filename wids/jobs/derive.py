@@ -1,6 +1,7 @@
 """`derive`: new fields for a dataset's samples, in one side shard for each of its shards."""
 
 import os
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Set
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -173,8 +174,11 @@ class _Deriver:
         try:
             result = self.function(argument)
         except Exception as error:
+            # From an executor, only the text arrives.
+            *_, frame = traceback.extract_tb(error.__traceback__, 2)
             raise SampleError(
-                f"For {subject}, the function raised {type(error).__name__}: {error}"
+                f"For {subject}, the function raised {type(error).__name__}: {error} "
+                f"({frame.filename}, line {frame.lineno})"
             ) from error
         if not isinstance(result, Mapping) or not result:
             raise SampleError(

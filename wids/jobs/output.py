@@ -37,6 +37,8 @@ class Output:
         whole = source.whole
         self.folder = urls.absolute(folder)
         self.descriptor = self.url_of(descriptor)
+        if storage_options is None:  # else the output would go to another endpoint than the input's
+            storage_options = whole.store.credentials.for_url(self.folder)
         self._storage_options = storage_options
         self._store = Store(whole.store.cache, Credentials(storage_options))
         self._store.credentials.trust([self.folder])

@@ -21,6 +21,7 @@ _HEADER_BYTES, _BLOCK_BYTES = 1 << 16, 16 << 20
 _DELIMITER = b"delimiter"
 _NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]
 _KINDS = {pa.int64(): "numbers", pa.float64(): "numbers", pa.bool_(): "true or false"}
+_QUOTE_IN_FORMULA = r'"&CHAR\(34\)&"|""'
 _WHOLE = r"-?(0|[1-9]\d*)"
 _FRACTION = rf"({_WHOLE}(\.\d+)?|-?\.\d+)([eE][-+]?\d+)?|-?inf"
 
@@ -181,6 +182,8 @@ def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Undo `="007"`, which keeps a spreadsheet from making a number of text."""
     if not pc.any(pc.starts_with(cells, '="')).as_py():
         return cells
-    is_wrapped = pc.match_substring_regex(cells, r'^="([^"]|"")*"$')
-    inside = pc.replace_substring(pc.utf8_slice_codeunits(cells, 2, -1), '""', '"')
+    is_wrapped = pc.match_substring_regex(cells, rf'^="([^"]|{_QUOTE_IN_FORMULA})*"$')
+    inside = pc.replace_substring_regex(
+        pc.utf8_slice_codeunits(cells, 2, -1), _QUOTE_IN_FORMULA, '"'
+    )
     return pc.if_else(is_wrapped, inside, cells)

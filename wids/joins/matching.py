@@ -19,6 +19,7 @@ from wids.joins.values import NUMBERS, TEXT, UNTYPED, Values, examples
 from wids.rows.rows import Rows
 from wids.rows.selection import Selection
 from wids.rows.shard import Shard
+from wids.sources.proof import FileSource
 
 
 class Piece(NamedTuple):
@@ -131,10 +132,17 @@ class Matcher:
             is_asked = selected.searchsorted(indices) < selected.searchsorted(indices, "right")
         found[is_asked] = self._find(values_of(self.left, self.on, indices[is_asked]), target)
         # The table is of the files as they are now, and the match must be for these states.
-        for shard in shards.values():
-            if shard.source.has_changed():
+        for number, shard in shards.items():
+            if shard.source.has_changed() and not self._was_only_downloaded(number, shard):
                 raise ShardChangedError.of(shard.ref.label)
         return found
+
+    def _was_only_downloaded(self, number: int, shard: Shard) -> bool:
+        """A shard that is read by range reports a change once a copy of it is in the cache."""
+        if isinstance(shard.source, FileSource):
+            return False
+        (present,) = self.left.whole.each_shard([number])
+        return present.index.lists_the_same(shard.index)
 
     def _find(self, values: Values, target: Target) -> Ints:
         if UNTYPED not in (values.kind, target.kind) and values.kind != target.kind:

@@ -188,7 +188,10 @@ def _dates_as_text(found: pa.DataType) -> pa.DataType:
 
 def _read_json(data: bytes, key_name: str) -> pa.Table:
     """`{key: {name: value}}`, or a list of records."""
-    value = json.loads(data, object_pairs_hook=_without_repeats)
+    try:
+        value = json.loads(data, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON ({error}). For JSON Lines, name it .jsonl") from error
     records = list(value.values()) if isinstance(value, dict) else value
     if not isinstance(records, list) or not all(isinstance(each, dict) for each in records):
         raise ValueError('it must hold {"key": {"name": value}}, or a list of objects')
