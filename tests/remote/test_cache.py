@@ -4,6 +4,7 @@ import multiprocessing
 import shutil
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -111,6 +112,15 @@ def test_a_window_wider_than_the_cache_gets_the_size_that_it_needs(server, shard
     ds = dataset(server, cache_size=1.5 * shard_bytes)
     with pytest.warns(UserWarning, match=r"over and over.*cache_size of at least 4\.\d+ MB"):
         assert [ds[i][".cls"] for i in [0, 50, 100, 150] * 3] == [0, 50, 100, 150] * 3
+
+
+@pytest.mark.filterwarnings("error:.*over and over")
+def test_threads_that_wait_for_one_download_are_not_taken_for_a_small_cache(server):
+    ds = dataset(server)
+    with ThreadPoolExecutor(8) as pool:
+        batches = list(pool.map(ds.batch, [[0, 50, 100, 150]] * 8))
+    assert [batch[".cls"].tolist() for batch in batches] == [[0, 50, 100, 150]] * 8
+    assert len(server.downloads()) == 4
 
 
 def test_keep_exempts_downloads_from_eviction(server, shard_bytes, cache):

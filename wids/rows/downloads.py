@@ -97,9 +97,9 @@ class Downloads:
         for start in range(0, len(numbers), 16):
             some = numbers[start : start + 16]
             for number, file in zip(some, in_threads(fetch, some, _DOWNLOADS_AT_ONCE), strict=True):
-                self._watch_for_thrashing(
-                    number, refs[number], file.provenance.stored_bytes, accesses
-                )
+                if file.is_new:  # not if this thread only waited for another's download
+                    size = file.provenance.stored_bytes
+                    self._watch_for_thrashing(number, refs[number], size, accesses)
                 yield number, file
 
     def prefetch(self, counts: Mapping[int, int], fields: Choices | None) -> None:
