@@ -2,8 +2,6 @@
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,6 +9,7 @@ from benchmarks import (
     batches,
     hub,
     joins,
+    loading,
     reading,
     remote,
     report,
@@ -19,7 +18,7 @@ from benchmarks import (
     tables,
     unprepared,
 )
-from benchmarks.harness import ROOT, Bench
+from benchmarks.harness import ROOT, Bench, install
 
 RELEASE_COMMIT = "f11a300"
 """Version 1.0.0."""
@@ -44,6 +43,9 @@ def _tools(bench):
 
 
 SECTIONS = {
+    "loader": [loading.CASES[size] for size in loading.SIZES],
+    "loader-other": [loading.uncompressed, loading.small_samples, loading.gil],
+    "loader-python": [loading.python_transforms],
     "warm": [reading.small_samples, reading.images],
     "options": [reading.options],
     "cold": [reading.cold],
@@ -66,17 +68,6 @@ SECTIONS = {
     "batch-downloads": [batches.downloads],
     "tools": [_tools],
 }
-
-
-def install(folder, *requirement_lists):
-    """Peers get folders of their own: one has our import name, and some demand torchvision."""
-    if not folder.exists():
-        partial = folder.with_suffix(".partial")
-        for requirements in requirement_lists:
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", partial]
-            subprocess.run([*pip, *requirements], check=True)
-        partial.rename(folder)
-    return folder
 
 
 def main():

@@ -101,6 +101,17 @@ class Bench:
             yield sides
 
 
+def install(folder, *requirement_lists):
+    """Peers get folders of their own: one has our import name, and some demand torchvision."""
+    if not folder.exists():
+        partial = folder.with_suffix(".partial")
+        for requirements in requirement_lists:
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", partial]
+            subprocess.run([*pip, *requirements], check=True)
+        partial.rename(folder)
+    return folder
+
+
 def race(sides, trial, count, rounds=ROUNDS, first_touch=False):
     """Each library's median. They take turns, so that a slow spell of the machine hits them all."""
     rates = {name: [] for name in sides}
