@@ -172,6 +172,16 @@ def test_deep_images_keep_their_depth():
     ours = cropped(deep_png(values), crop, "numpy")
     assert ours.dtype == np.uint16 and (ours == expected).all()
     assert distance(cropped(deep_png(values), crop, "rgb") * 65535, expected) < 0.01
+    big_endian = saved(Image.fromarray((values[..., 0] * 7).astype(">u2")), "TIFF")
+    halved = cropped(big_endian, Fixed((0, 0, 40, 30), (20, 15)), "PIL")
+    assert distance(halved, 7 * values[::2, ::2, 0] + 3.5) < 1
+
+
+def test_a_tensor_cannot_be_cropped_later():
+    require("torch")
+    decoded = wids.decode("torchrgb8")({".jpg": FORMS["jpeg"]})
+    with pytest.raises(wids.SampleError, match="Crop in the first decode"):
+        wids.decode("torchrgb8", crop=wids.CenterCrop(8))(decoded)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])

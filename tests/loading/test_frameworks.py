@@ -33,6 +33,13 @@ def test_a_trainer_resumes_exactly(ds, tmp_path, saving, starts, validate, plann
         assert run(start) == expected[start:]
 
 
+def test_more_ranks_in_mid_epoch_are_refused(ds, tmp_path):
+    fit(tmp_path, wids.Loader(ds, 8), saving={"every_n_train_steps": 7})
+    sampler = wids.ShardedSampler(ds, num_replicas=2, rank=0)
+    with pytest.raises(RuntimeError, match="would end that epoch early"):
+        fit(tmp_path, wids.Loader(ds, 8, sampler=sampler), start=7)
+
+
 def test_epochs_that_a_trainer_cuts_short_still_differ(ds, tmp_path):
     steps = fit(tmp_path, wids.Loader(ds, 8), limit_train_batches=1)
     assert len({tuple(labels([step])) for step in steps}) == 3

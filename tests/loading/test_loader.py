@@ -245,6 +245,7 @@ def test_default_threads(ds, tmp_path, monkeypatch, own, job, files, local_ranks
         ({}, "Pass a batch_size"),
         ({"batch_size": 0}, "batch_size must be"),
         ({"batch_size": 2, "batch_sampler": [[0]]}, "leave out batch_size"),
+        ({"batch_size": 2, "num_workers": 2}, "reads ahead on `threads`"),
         ({"batch_size": 2, "threads": 0}, "threads must be"),
         ({"batch_size": 2, "output": "jax"}, "output must be"),
         ({"batch_size": 2, "output": "numpy", "pin_memory": True}, "pin_memory=True needs"),
@@ -254,3 +255,10 @@ def test_default_threads(ds, tmp_path, monkeypatch, own, job, files, local_ranks
 def test_bad_arguments(ds, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         wids.Loader(**{"dataset": ds} | options)
+
+
+def test_a_sampler_in_the_wrong_place(ds):
+    with pytest.raises(TypeError, match="as batch_sampler="):
+        wids.Loader(ds, 2, sampler=wids.BucketBatchSampler(ds, batch_size=2))
+    with pytest.raises(TypeError, match="as sampler="):
+        wids.Loader(ds, batch_sampler=wids.ShardedSampler(ds))

@@ -108,7 +108,8 @@ class Cropper:
         mode = self._images.spec.mode
         if mode in ("RGB", None):
             if (jpeg := Jpeg.of(source)) and (mode or not jpeg.is_grey):
-                turn = orientation_of(open_image(source)) if self._images.exif else 1
+                may_turn = self._images.exif and jpeg.may_have_exif()
+                turn = orientation_of(open_image(source)) if may_turn else 1
                 return _Picture(jpeg, jpeg.size[::-1] if _TURNS[turn][0] else jpeg.size, turn)
             if ppm := Ppm.of(source):
                 return _Picture(ppm, ppm.size)

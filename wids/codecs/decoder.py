@@ -50,6 +50,8 @@ class Decoder:
     def __call__(self, sample: Sample) -> Sample:
         decoded = dict(sample)
         for field, value in sample.items():
+            if self._crop and type(value).__name__ == "Tensor" and self._holds_images(field):
+                raise FieldError(f"field {field!r} is a tensor already. Crop in the first decode")
             if isinstance(value, _DECODABLE) and not field.startswith("__"):
                 try:
                     if not isinstance(value, _RAW):
@@ -82,9 +84,12 @@ class Decoder:
         allow_pickle = self._allow_pickle or later._allow_pickle
         return Decoder(images, later._own, also, allow_pickle, later._crop or self._crop)
 
+    def _holds_images(self, field: str) -> bool:
+        return self.codec(table.split_gzip(field)[0]).decode is self._image_codec
+
     def _converted(self, field: str, value: Any) -> Any:
         """Bring an image that an earlier transform has decoded to this spec."""
-        if self.codec(table.split_gzip(field)[0]).decode is not self._image_codec:
+        if not self._holds_images(field):
             return value
         if isinstance(value, np.ndarray):
             if not (value.ndim == 2 or (value.ndim == 3 and 2 <= value.shape[2] <= 4)):

@@ -15,7 +15,7 @@ from wids.crops import Box, Size
 _HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
 """The markers that begin the frame header of a baseline, extended or progressive JPEG."""
 _TABLES_AND_METADATA = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)})
-_JPEG_END = b"\xff\xd9"
+_APP1, _JPEG_END = b"\xff\xe1", b"\xff\xd9"
 _MAX_SEGMENTS = 1000
 _ROWS_LEFT_OVER = "extraneous bytes before marker"
 _PPM_HEADER = re.compile(rb"P6\s(\d{1,5})\s(\d{1,5})\s255\s")
@@ -52,6 +52,10 @@ class Jpeg(NamedTuple):
         if data[at + 9] not in (1, 3) or not width * height or is_too_large(width, height):
             return None
         return cls(data, (width, height), data[at + 9] == 1, at)
+
+    def may_have_exif(self) -> bool:
+        """A quick look for the segment that holds EXIF or XMP, which Pillow is slow to parse."""
+        return self.data.find(_APP1, 0, self.frame_offset) >= 0
 
     def region(self, box: Box, size: Size) -> tuple[Image.Image, Box] | None:
         """The pixels that resize to `size`, and the box within them. None if libjpeg objects."""

@@ -88,6 +88,9 @@ def unpack(pixels: Packed, out: NDArray[np.uint8], channels_first: bool) -> None
 
 def resize_image(image: Image.Image, box: Box, size: Size) -> Image.Image:
     """Resize an image of any mode. Pillow picks the nearest pixel for palettes and 1-bit images."""
+    if image.mode.startswith("I;16"):  # Pillow's own resize swaps the bytes of big-endian pixels
+        values = resize_array(np.asarray(image), box, size)
+        return Image.frombytes(image.mode, size, values.tobytes())
     bounds, inner = split_box(box)
     return image.crop(bounds).resize(size, Image.Resampling.BILINEAR, inner)
 

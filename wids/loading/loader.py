@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from wids.codecs.crop_seeds import seeded_crops
 from wids.dataset import ShardListDataset
@@ -61,7 +61,13 @@ class Loader:
         collate_fn: Callable[[list[Any]], Any] | None = None,
         output: str = "torch",
         pin_memory: bool = False,
+        **mistaken: NoReturn,
     ) -> None:
+        for name in mistaken:
+            raise TypeError(
+                f"Loader takes no argument {name!r}. It reads ahead on `threads`, not in worker "
+                "processes. docs/loader.md lists its options."
+            )
         if not isinstance(dataset, ShardListDataset):
             raise TypeError(
                 f"Loader needs a ShardListDataset or a view of one, not {type(dataset).__name__}. "
@@ -173,7 +179,8 @@ class Loader:
             for number, indices in enumerate(batches, first)
         )
         with closing(read_ahead(jobs, self.threads)) as results:
-            for (batch, samples), progress.is_complete in results:
+            for (batch, samples), is_last in results:
+                progress.is_complete = is_last
                 progress.batches += 1
                 progress.consumed += samples if ordering.batch_size else 1
                 yield batch

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from wids.errors import SamplerStateError
 from wids.sampling.base import EpochSampler
+from wids.sampling.bucket_batches import BucketBatchSampler
 from wids.sampling.shuffle import derive
 from wids.sampling.world import find_world
 
@@ -128,5 +129,9 @@ def ordering_for(sampler: Any, batch_size: int | None, drop_last: bool) -> Order
     kind = type(sampler)
     if not batch_size and kind.__name__ == "BatchSampler" and kind.__module__.startswith("torch"):
         sampler, batch_size, drop_last = sampler.sampler, sampler.batch_size, sampler.drop_last
-    ordering = Resumed if isinstance(sampler, EpochSampler) else Replayed
-    return ordering(sampler, batch_size, drop_last)
+    if not isinstance(sampler, EpochSampler):
+        return Replayed(sampler, batch_size, drop_last)
+    if isinstance(sampler, BucketBatchSampler) == bool(batch_size):
+        place = "batch_sampler=, with no" if batch_size else "sampler=, with a"
+        raise TypeError(f"Pass a {type(sampler).__name__} as {place} batch_size.")
+    return Resumed(sampler, batch_size, drop_last)
