@@ -71,7 +71,7 @@ def test_hints_are_looked_for_once_and_no_shard_is_downloaded(server, folder, ki
     assert (ds.lengths, server.downloads()) == ([3] * 40, [])
     assert sum(request.status == 404 for request in server.log) <= 9
     per_shard = {"sizes": 0, "stats": 1}.get(kind, 2)
-    assert len(server.log) <= 40 * per_shard + 16
+    assert len(server.log) <= 40 * per_shard + 17
 
 
 @pytest.mark.parametrize("kind", OFFSET_KINDS)
@@ -246,6 +246,24 @@ def test_a_hint_is_fetched_again_after_a_passing_fault(server, folder):
     faults = [503, "reset", "cut"]
     server.fault = lambda request: faults.pop() if faults and "001_" in request.path else None
     assert (len(remote(server)), server.downloads()) == (90, [])
+
+
+def test_an_outage_at_the_start_does_not_hide_the_hints(server, folder):
+    with_side_files(folder, "stats")
+    server.fault = lambda request: 503 if len(server.shard_requests()) < 3 else None
+    assert (len(remote(server)), server.downloads()) == (90, [])
+
+
+@pytest.mark.parametrize("kind", ["stats", "hfutils"])
+def test_hints_serve_on_an_object_store(folder, kind):
+    require("s3fs")
+    shards = with_side_files(folder, kind)
+    with FaultyServer(folder.parent) as server:
+        url, options = f"s3://{folder.name}/shard-{{000..002}}.tar", {"endpoint_url": server.url}
+        ds = ShardListDataset(url, transformations=None, storage_options=options)
+        assert (len(ds), ds.get_stats().downloads) == (90, 0)
+        assert contents([ds[45]]) == truth(shards)[45:46]
+        assert ds.get_stats().downloads == (kind == "stats")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from contextlib import ExitStack, suppress
+from operator import methodcaller
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from wids.cache.entry import KEEP_MARK, CacheEntry
 from wids.cache.notes import SharedNotes
 from wids.cache.shard_file import Provenance, ShardFile
 from wids.cache.unpack import sniff_compression, unpack
-from wids.errors import ShardError
+from wids.errors import DownloadError, ShardError
 from wids.files import Stamp
 from wids.forking import delay_fork, lazy_property
 from wids.ref import ShardRef
@@ -119,6 +120,13 @@ class Store:
             size, tag = self.remote.ask(url, lambda origin: origin.version())
             self._checked_versions[key] = size, digest(tag)
         return self._checked_versions[key]
+
+    def prefetch_versions(self, names: Iterable[str]) -> None:
+        """Ask at once for what `version` and `checked_version` are about to ask one by one."""
+        due = [url for url in names if (os.getpid(), url) not in self._checked_versions]
+        for url, answer in self.remote.ask_all_once(due, methodcaller("fetch_version")).items():
+            if not isinstance(answer, DownloadError):
+                self._checked_versions[os.getpid(), url] = answer.size, digest(answer.tag)
 
     def known_size(self, url: str) -> int | None:
         """A remote file's size, if this process has been told it."""

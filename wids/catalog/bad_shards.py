@@ -2,11 +2,15 @@
 
 import logging
 import os
+from collections.abc import Callable
+from typing import TypeVar
 
 from wids.cache.store import Store
-from wids.errors import BadShardError, DownloadError
+from wids.errors import BadShardError, DownloadError, WidsError
 from wids.ref import ShardRef
 
+S = TypeVar("S")
+T = TypeVar("T")
 logger = logging.getLogger("wids")
 
 HOW_TO_SKIP = 'To leave out such shards, pass bad_shards="skip" (--skip-bad).'
@@ -25,6 +29,16 @@ def is_bad_shard(error: Exception) -> bool:
     from wids.remote.origin import DamagedShardError, MissingError
 
     return isinstance(error, MissingError | DamagedShardError)
+
+
+def unless_bad(work: Callable[[S], T], shard: S) -> T | None:
+    """None for a bad shard, which is left to be named when it is opened."""
+    try:
+        return work(shard)
+    except WidsError as error:
+        if is_bad_shard(error):
+            return None
+        raise
 
 
 def is_in_doubt(ref: ShardRef, store: Store) -> bool:

@@ -4,8 +4,10 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from itertools import compress
+from operator import methodcaller
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -15,7 +17,7 @@ from wids.errors import DownloadError
 from wids.hints.formats import COUNTS, OFFSETS, SIZES, Hint, HintError, parse_sizes
 from wids.process import in_threads, per_process
 from wids.ref import ShardRef
-from wids.remote.origin import PassingError
+from wids.remote.origin import MissingError, PassingError
 from wids.remote.retry import Retry
 from wids.waiting import result_of
 
@@ -25,6 +27,8 @@ logger = logging.getLogger("wids")
 _PARSERS = COUNTS | OFFSETS
 _KINDS = (SIZES, *_PARSERS)
 _MAX_WARNINGS = 5
+_BATCH_BYTES, _LEAST_BYTES = 256 << 20, 512 << 10
+"""The most that a batch of hints may take, and the least that each is allowed in it."""
 
 
 class Beside:
@@ -39,6 +43,8 @@ class Beside:
         self._sizes: dict[str, dict[str, int]] = {}
         self._fetched: dict[str, Hint | None] = {}
         """What looking brought, so that it is not fetched again."""
+        self._ahead: dict[str, bytes | None] = {}
+        self._largest = 0
         self._making = per_process(dict[str, Future[None]])
         self._set_aside: set[str] = set()
 
@@ -59,6 +65,23 @@ class Beside:
             if kind in self.kinds(ref) and (hint := self._hint(ref, kind)):
                 yield url_beside(ref.url, kind), hint
 
+    def in_batches(self, refs: Sequence[ShardRef], kind: str) -> Iterator[Sequence[ShardRef]]:
+        """Yield as many shards at a time as have their hints of this kind fetched together."""
+        start = 0
+        while start < len(refs):
+            most_bytes = min(_LEAST_BYTES + 2 * self._largest, limits.MAX_HINT_BYTES)
+            batch = refs[start : start + _BATCH_BYTES // most_bytes]
+            names = [url_beside(ref.url, kind) for ref in batch if kind != SIZES]
+            due = [url for url in names if url not in self._fetched]
+            answers = self._store.remote.ask_all_once(due, methodcaller("fetch_whole", most_bytes))
+            self._ahead = {
+                url: None if isinstance(data, DownloadError) else data
+                for url, data in answers.items()
+                if isinstance(data, DownloadError) or len(data) <= most_bytes
+            }
+            yield batch
+            start += len(batch)
+
     def set_aside(self, url: str, error: Exception) -> None:
         if url not in self._set_aside:
             self._set_aside.add(url)
@@ -68,6 +91,10 @@ class Beside:
     def _probe(self, scope: str, first: ShardRef, last: ShardRef) -> list[str]:
         if noted := self._store.notes.get(scope):
             return list(json.loads(noted))
+        # Guesses give up quickly, so an outage must be waited out first, or it costs a full pass.
+        if not self._store.has_copy(first):
+            with suppress(MissingError):
+                self._store.version(first.url)
         tries = {url_beside(ref.url, kind): kind for kind in _KINDS for ref in (first, last)}
 
         def is_there(url: str) -> bool:
@@ -102,7 +129,10 @@ class Beside:
                 return None  # not retried: a bucket that may not be listed says 403 for 404
 
         try:
-            data = Retry(origin, optional=is_guess).persist(attempt)
+            data = self._ahead.pop(url, b"")
+            if data == b"":
+                data = Retry(origin, optional=is_guess).persist(attempt)
+            self._largest = max(self._largest, len(data or b""))
             if data is not None and len(data) > limits.MAX_HINT_BYTES:
                 raise HintError(f"it is past the limit of {limits.MAX_HINT_BYTES} bytes")
             return None if data is None else parse(data)

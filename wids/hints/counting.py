@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -11,8 +12,8 @@ from humanfriendly import format_size
 from wids import urls
 from wids.cache.directory import digest
 from wids.cache.store import Store
-from wids.catalog.bad_shards import is_bad_shard
-from wids.errors import DuplicateMemberError, WidsError
+from wids.catalog.bad_shards import unless_bad
+from wids.errors import DuplicateMemberError
 from wids.hints import claims
 from wids.hints.beside import may_have_hints, scope_of
 from wids.hints.formats import COUNTS, OFFSETS, SIZES, Hint, HintError
@@ -55,13 +56,11 @@ def count_shards(
     A hint costs one request, and one more for the shard's size if it has offsets. `skip_bad` makes
     sure of each shard's end marker. `hop` indexes the shards that have no hint, where that can be.
     """
-    kept = for_each(indexes.kept, refs)
+    kept = indexes.all_kept(refs)
     exact = [Count(each.index.count) if each and each.is_exact else None for each in kept]
     if all(exact):
         return exact
-    counter = _Counter(indexes, refs, skip_bad)
-    hinted = for_each(counter.count, refs)
-    counter.remember(hinted)
+    hinted = _Counter(indexes, refs, skip_bad).count_all()
     for ref, known, claimed in zip(refs, exact, hinted, strict=True):
         if known and claimed and known.samples != claimed.samples:
             said = f"it counts {claimed.samples} samples in {ref.label}, which has {known.samples}"
@@ -80,19 +79,10 @@ def count_shards(
 
 
 def for_each(work: Callable[[T], R | None], shards: Sequence[T]) -> list[R | None]:
-    """Do `work` on many shards at once. A bad one gives None, and is named when it is opened."""
-
-    def attempt(shard: T) -> R | None:
-        try:
-            return work(shard)
-        except WidsError as error:
-            if is_bad_shard(error):
-                return None
-            raise
-
+    """Do `work` on many shards at once. A bad one gives None."""
     found = []
     with ProgressBar("Counting", len(shards), "shard") as bar:
-        for each in in_threads(attempt, shards, _THREADS):
+        for each in in_threads(partial(unless_bad, work), shards, _THREADS):
             found.append(each)
             bar.update()
     return found
@@ -148,21 +138,49 @@ class _Counter:
             counts = msgspec.msgpack.decode(packed, type=list[Count | None])
             self._last = {ref.url: count for ref, count in zip(refs, counts, strict=True) if count}
 
-        self._is_settled = all(urls.is_immutable(ref.url) for ref in refs)
-        if self._last and not self._is_settled:  # or else the origin may be out of reach
-            self._is_settled = self._store.checked_version(next(iter(self._last))) is None
-        due = [ref for ref in refs if may_have_hints(ref) and not self._settled(ref)]
-        indexes.beside.look(due)
-        firsts = {scope_of(ref): ref for ref in reversed(due)}
-        self._kinds = {scope: self._kinds_that_count(ref) for scope, ref in firsts.items()}
+    def count_all(self) -> list[Count | None]:
+        """Requests go out in batches, and this thread alone parses: more would only queue."""
+        if self._last and self._is_offline():
+            return [self._last.get(ref.url) for ref in self._refs]
+        counts = self._still_valid()
+        due = [ref for ref in self._refs if ref.url not in counts and may_have_hints(ref)]
+        beside = self._indexes.beside
+        beside.look(due)
+        by_scope: dict[str, list[ShardRef]] = {}
+        for ref in due:
+            by_scope.setdefault(scope_of(ref), []).append(ref)
+        with ProgressBar("Counting", len(due), "shard") as bar:
+            for refs in by_scope.values():
+                for kind in self._kinds_that_count(refs[0], refs[-1]):
+                    for batch in beside.in_batches([r for r in refs if r.url not in counts], kind):
+                        counts |= (found := self._count_batch(batch, kind))
+                        bar.update(len(found))
+        listed = [counts.get(ref.url) for ref in self._refs]
+        if counts != self._last:
+            packed = container.pack(_MAGIC, [msgspec.msgpack.encode(listed)])
+            self._store.cache.save(self._entry, _FILE_NAME, packed)
+        return listed
 
-    def count(self, ref: ShardRef) -> Count | None:
-        if self._settled(ref) or not may_have_hints(ref):
-            return self._last.get(ref.url)
-        last = self._last.get(ref.url)
-        if last and last.version and last.version == self._store.checked_version(ref.url):
-            return last
-        for kind in self._kinds[scope_of(ref)]:
+    def _is_offline(self) -> bool:
+        url = next(iter(self._last))
+        with suppress(MissingError):
+            return not urls.is_immutable(url) and self._store.checked_version(url) is None
+        return False
+
+    def _still_valid(self) -> dict[str, Count]:
+        """The last counts of the shards that have not changed, or cannot."""
+        store, last = self._store, self._last
+        changing = [url for url in last if not urls.is_immutable(url)]
+        store.prefetch_versions(url for url in changing if last[url].version)
+        return {
+            url: count
+            for url, count in last.items()
+            if urls.is_immutable(url)
+            or (count.version and count.version == unless_bad(store.checked_version, url))
+        }
+
+    def _count_batch(self, refs: Sequence[ShardRef], kind: str) -> dict[str, Count]:
+        def count(ref: ShardRef) -> Count | None:
             for url, hint in self._indexes.beside.hints(ref, [kind]):
                 try:
                     if samples := self._claimed(ref, hint):
@@ -170,39 +188,40 @@ class _Counter:
                         return Count(samples, kind if kind == SIZES else f"{{stem}}{kind}", version)
                 except (HintError, DuplicateMemberError) as error:
                     self._indexes.beside.set_aside(url, error)
-        return None
+            return None
 
-    def remember(self, counts: list[Count | None]) -> None:
-        if counts != [self._last.get(ref.url) for ref in self._refs]:
-            packed = container.pack(_MAGIC, [msgspec.msgpack.encode(counts)])
-            self._store.cache.save(self._entry, _FILE_NAME, packed)
+        if kind in OFFSETS or self._skip_bad:
+            self._store.prefetch_versions(ref.url for ref in refs)
+        # End markers, and the sizes.json of many folders, are still to be waited for.
+        waits = self._skip_bad or (kind == SIZES and len({urls.parent(r.url) for r in refs}) > 1)
+        counts = (
+            in_threads(partial(unless_bad, count), refs, _THREADS)
+            if waits
+            else map(partial(unless_bad, count), refs)
+        )
+        return {ref.url: count for ref, count in zip(refs, counts, strict=True) if count}
 
-    def _settled(self, ref: ShardRef) -> bool:
-        return self._is_settled and ref.url in self._last
-
-    def _kinds_that_count(self, first: ShardRef) -> list[str]:
+    def _kinds_that_count(self, first: ShardRef, last: ShardRef) -> list[str]:
         """Cheapest first. A tool that omits or regroups members does so in every shard."""
-        kinds = [SIZES, *COUNTS]
-        for kind in OFFSETS:
-            is_wrong = False
-            for url, hint in self._indexes.beside.hints(first, [kind]):
-                try:
-                    self._check(first, hint)
-                except (HintError, DuplicateMemberError) as error:
-                    self._indexes.beside.set_aside(url, error)
-                    is_wrong = True
-                except (TooDenseError, NoRangesError, DamagedError, MissingError):
-                    is_wrong = True
-            kinds += [] if is_wrong else [kind]
-        return kinds
+        found = self._indexes.beside.kinds(first)
+        counts = [kind for kind in (SIZES, *COUNTS) if kind in found]
+        return counts + [k for k in OFFSETS if self._holds(first, k) or self._holds(last, k)]
 
-    def _check(self, ref: ShardRef, hint: Hint) -> None:
-        shard = self._remote_tar(ref)
-        starts = claims.places_in(hint, shard.size)
-        if hint.members is None:
-            claims.check_sample_starts(shard, starts)
-        else:
-            claims.check_members(shard, self._indexes.in_samples(ref, hint.members))
+    def _holds(self, ref: ShardRef, kind: str) -> bool:
+        """Whether the shard has such a hint, and its own headers bear it out."""
+        for url, hint in self._indexes.beside.hints(ref, [kind]):
+            try:
+                with suppress(TooDenseError, NoRangesError, DamagedError, MissingError):
+                    shard = self._remote_tar(ref)
+                    starts = claims.places_in(hint, shard.size)
+                    if hint.members is None:
+                        claims.check_sample_starts(shard, starts)
+                    else:
+                        claims.check_members(shard, self._indexes.in_samples(ref, hint.members))
+                    return True
+            except HintError as error:
+                self._indexes.beside.set_aside(url, error)
+        return False
 
     def _claimed(self, ref: ShardRef, hint: Hint) -> int:
         """0 where the hint cannot be taken at its word: a shard counted as empty is never read."""

@@ -66,16 +66,18 @@ def parse_stats(data: bytes) -> Hint:
 def parse_listing(data: bytes) -> Hint:
     """The `X.json` of hfutils and webshart, whose members may come in any order."""
     listing = _decode(data, _Listing)
-    spans: dict[str, tuple[int | None, int | None]] = {
-        file.json_path: (file.json_offset, file.json_length)
-        for file in listing.files.values()
-        if file.json_path
-    }
-    for name, file in listing.files.items():
-        spans[name] = file.offset, file.length if file.size is None else file.size
-    if any(None in span for span in spans.values()):
+    names, files = list(listing.files), listing.files.values()
+    offsets: list[int | None] = [file.offset for file in files]
+    sizes = [file.length if file.size is None else file.size for file in files]
+    # webshart may list a sample's JSON only inside the entries of its other members.
+    for name, file in {file.json_path: file for file in files if file.json_path}.items():
+        if name not in listing.files:
+            names.append(name)
+            offsets.append(file.json_offset)
+            sizes.append(file.json_length)
+    if None in offsets or None in sizes:
         raise HintError("a member has no offset or no size")
-    members = _members([name.encode() for name in spans], list(spans.values()))
+    members = _members(list(map(str.encode, names)), offsets, sizes)
     return Hint(members=members, shard_bytes=listing.filesize)
 
 
@@ -91,8 +93,8 @@ def parse_dali(data: bytes) -> Hint:
     is_numeric = b"".join(numbers).isdigit() and max(map(len, numbers)) <= _MAX_DIGITS
     if len(words) % 4 or not is_numeric:
         raise HintError("its words are not in fours, as when a name has a space")
-    spans = list(zip(map(int, words[1::4]), map(int, words[2::4]), strict=True))
-    return Hint(members=_members(words[3::4], spans))
+    offsets, sizes = list(map(int, words[1::4])), list(map(int, words[2::4]))
+    return Hint(members=_members(words[3::4], offsets, sizes))
 
 
 def parse_sample_starts(data: bytes) -> Hint:
@@ -122,10 +124,10 @@ def _decode(data: bytes, kind: type[T], strict: bool = True) -> T:
         raise HintError(f"it is not the JSON that is expected ({error})") from None
 
 
-def _members(names: list[bytes], offsets_and_sizes: list[Any]) -> Members:
+def _members(names: list[bytes], offsets: list[Any], sizes: list[Any]) -> Members:
     if not names or b"\0" in b"".join(names):
         raise HintError("it lists no member, or a name with a NUL")
-    spans = np.array(offsets_and_sizes, np.int64).cumsum(axis=1)
+    spans = np.array([offsets, sizes], np.int64).T.cumsum(axis=1)
     order = spans[:, 0].argsort()
     spans = spans[order]
     if (spans[:, 0] % BLOCK).any() or (spans[:, 0] < np.append(0, spans[:-1, 1]) + BLOCK).any():

@@ -7,6 +7,7 @@ all of the shard's headers has their hashes, as a published one does. One from a
 import logging
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from wids.cache.entry import CacheEntry
 from wids.cache.indexes import seems_cut
 from wids.cache.shard_file import ShardFile
 from wids.cache.store import Store
+from wids.catalog.bad_shards import unless_bad
 from wids.errors import BadShardError, DuplicateMemberError
 from wids.hints import claims
 from wids.hints.beside import Beside
@@ -94,6 +96,12 @@ class RemoteIndexes:
                     return None if seems_cut(index, ref) else Kept(index, int(match[1]))
         return None
 
+    def all_kept(self, refs: Sequence[ShardRef]) -> list[Kept | None]:
+        """`kept` for many shards, with their requests made together. A missing one has None."""
+        held = {ref.url for ref in refs if self._entry(ref).files()}
+        self.store.prefetch_versions(url for url in held if not urls.is_immutable(url))
+        return [unless_bad(self.kept, ref) if ref.url in held else None for ref in refs]
+
     def find(self, ref: ShardRef, most_hops: float = math.inf) -> Kept | None:
         """The kept index, or else one by a hint or by hopping. None if only a download will do."""
         if kept := self.kept(ref):
@@ -114,13 +122,20 @@ class RemoteIndexes:
     def keep(self, ref: ShardRef, copy: ShardFile, index: ShardIndex) -> None:
         """Keep the index of a download, so that its eviction does not bring another full pass."""
         kept = self.kept(ref)
-        if kept and kept.is_exact:
-            return
         if kept and not kept.index.lists_the_same(index):
-            logger.warning("The index that another tool left beside %s is stale.", ref.label)
-            self.store.refute_hint(ref.url)
+            self.forget(ref)
+        elif kept and kept.is_exact and not copy.is_new:
+            return
         size, tag, _ = copy.provenance
         self._save(ref, size, tag, index.published(OffsetReader(copy.file), ""))
+
+    def forget(self, ref: ShardRef) -> None:
+        """Drop a kept index that the shard has contradicted, and all that was derived from it."""
+        if kept := self.kept(ref):
+            if not kept.is_exact:
+                logger.warning("The index that another tool left beside %s is stale.", ref.label)
+            self.store.refute_hint(ref.url)
+            self._entry(ref).delete()
 
     def keep_leading(self, ref: ShardRef, samples: int) -> ShardIndex | None:
         """Keep an index of only the first samples. That is for a cache that will be thrown away."""

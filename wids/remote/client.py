@@ -1,10 +1,11 @@
 """One dataset's dealings with origins: finding each URL's back end, and asking with retries."""
 
+import asyncio
 import logging
 import os
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
 from wids import urls
@@ -26,6 +27,7 @@ _MAX_ORIGINS = 16_384
 _IDLE_CONNECTION_SECONDS = 15
 """How long aiohttp keeps a connection that nothing uses."""
 _WRITES_AT_ONCE = 8
+_QUESTIONS_AT_ONCE = 128
 
 
 class Remote:
@@ -74,6 +76,41 @@ class Remote:
             origin.host.offline_until = time.monotonic() + _OFFLINE_SECONDS
             logger.warning("Using this host's cached files unchecked: %s", error)
             return None
+
+    @delay_fork()
+    def ask_all_once(
+        self, names: Sequence[str], question: Callable[[Origin], Awaitable[T]]
+    ) -> dict[str, T | DownloadError]:
+        """Ask many URLs together, without retries. Those that meet a fault get no answer.
+
+        It spares a thread for each request, whose hand-overs cost more than the request does.
+        A lane that meets a fault closes, so a silent host costs one timeout.
+        """
+        origins = [self.origin(url) for url in names]
+        waiting = deque(each for each in origins if time.monotonic() >= each.host.offline_until)
+        answers: dict[str, T | DownloadError] = {}
+
+        async def lane() -> None:
+            while waiting:
+                origin = waiting.popleft()
+                try:
+                    answers[origin.url] = await question(origin)
+                except PassingError:
+                    return
+                except DownloadError as error:
+                    answers[origin.url] = error
+
+        async def ask_all(lanes: int) -> None:
+            await asyncio.gather(*(lane() for _ in range(lanes)))
+
+        if waiting:
+            first = waiting[0]
+            first.run(
+                ask_all(
+                    min(len(waiting), first.most_requests or _QUESTIONS_AT_ONCE, max_connections())
+                )
+            )
+        return answers
 
     def read(self, url: str, most_bytes: int) -> bytes:
         """A small file, such as an index. Stops soon after `most_bytes`."""

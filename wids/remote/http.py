@@ -59,11 +59,17 @@ class HttpOrigin(Origin):
         return verbatim(self.link)
 
     def version(self) -> Version:
+        return self.run(self.fetch_version())
+
+    async def fetch_version(self) -> Version:
         # Presigned URLs refuse HEAD.
-        with self._response({"Range": "bytes=0-0"}) as response:
+        response = await self._in_time(self.get({"Range": "bytes=0-0"}))
+        try:
             if response.status == 206 and response.content_length == 1:
-                self.run(self._read_some(response))  # so that the connection can serve again
+                await self._read_some(response)  # so that the connection can serve again
             return _version_of(response)
+        finally:
+            response.release()
 
     @contextmanager
     def open(self, offset: int = 0, known: Version | None = None) -> Iterator[Body]:
@@ -80,21 +86,34 @@ class HttpOrigin(Origin):
             yield self._body(response, 0)
 
     def read(self, most_bytes: int) -> bytes:
+        return self.run(self.fetch_whole(most_bytes))
+
+    async def fetch_whole(self, most_bytes: int) -> bytes:
         # One request serves, so `get` would gain nothing by remembering a redirect.
-        with self._whole_file(self.follow("GET", self.address, {})) as response:
-            chunks = self.chunks(response)
-            # A shard is stored as it comes and unpacked later, but these files are used at once.
-            if not (coding := http_headers.content_coding(response.headers)):
-                return first_bytes(chunks, most_bytes)
-            try:
-                return first_bytes(http_headers.decoded(chunks, coding), most_bytes)
-            except zlib.error as error:
-                raise DamagedError(f"{self.label} is not valid {coding}: {error}.") from None
-            except LookupError:
-                raise DownloadError(
-                    f"{self.label} came with Content-Encoding {urls.scrub(coding)}. "
-                    "Serve it plain, or with gzip."
-                ) from None
+        response = await self._in_time(self.follow("GET", self.address, {}))
+        chunks, size = [], 0
+        try:
+            if response.status != 200:
+                raise self.status_error(response.status, response.reason or "")
+            while size <= most_bytes and (chunk := await self._read_some(response)):
+                chunks.append(chunk)
+                size += len(chunk)
+                self.counts["bytes"] += len(chunk)
+        finally:
+            response.release()
+        # A shard is stored as it comes and unpacked later, but these files are used at once.
+        if not (coding := http_headers.content_coding(response.headers)):
+            return b"".join(chunks)
+        try:
+            decoded = http_headers.decoded(iter(chunks), coding)
+            return await loop.in_thread(first_bytes, decoded, most_bytes)
+        except zlib.error as error:
+            raise DamagedError(f"{self.label} is not valid {coding}: {error}.") from None
+        except LookupError:
+            raise DownloadError(
+                f"{self.label} came with Content-Encoding {urls.scrub(coding)}. "
+                "Serve it plain, or with gzip."
+            ) from None
 
     async def read_range(self, start: int, end: int) -> tuple[bytes, Version]:
         parts: list[bytes] = []
@@ -191,17 +210,15 @@ class HttpOrigin(Origin):
     @contextmanager
     def reply_to(self, request: Coroutine[Any, Any, Response]) -> Iterator[Response]:
         """Wait for a reply's headers, and give its connection back afterwards."""
-
-        async def in_time() -> Response:
-            with Watchdog(self.stall_seconds):
-                return await request
-
-        with self._faults():
-            response = self.run(in_time())
+        response = self.run(self._in_time(request))
         try:
             yield response
         finally:
             loop.event_loop().call_soon_threadsafe(response.release)
+
+    async def _in_time(self, request: Coroutine[Any, Any, Response]) -> Response:
+        with self._faults(), Watchdog(self.stall_seconds):
+            return await request
 
     def _response(self, headers: dict[str, str]) -> AbstractContextManager[Response]:
         return self.reply_to(self.get(headers))

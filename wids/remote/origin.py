@@ -100,6 +100,14 @@ class Origin(ABC):
         with self.open() as body:
             return first_bytes(body.chunks, most_bytes)
 
+    async def fetch_version(self) -> Version:
+        """`version` for asking many origins at once."""
+        return await loop.in_thread(self.version)
+
+    async def fetch_whole(self, most_bytes: int) -> bytes:
+        """`read` for asking many origins at once."""
+        return await loop.in_thread(self.read, most_bytes)
+
     async def read_range(self, start: int, end: int) -> tuple[bytes, Version]:
         """Return those bytes, and as much of the file's version as the reply tells."""
         raise NoRangesError(f"{self.label} cannot be read by range.")

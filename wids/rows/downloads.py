@@ -78,6 +78,7 @@ class Downloads:
         """After range requests have failed: download the shard from now on, or raise."""
         if isinstance(cause, DamagedError):
             forget_published(self._store, ref)
+            self.unpublished.forget(ref)
         if self._mode == "range" and isinstance(cause, NoRangesError):
             raise NoRangesError(f'{cause} Pass remote="auto" or "download".')
         if self._mode == "range":
