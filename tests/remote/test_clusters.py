@@ -66,7 +66,7 @@ def test_each_shard_of_a_window_is_fetched_once(window, cache, monkeypatch, trou
 def test_copies_outside_the_cache_are_limited_in_number(window, monkeypatch):
     monkeypatch.setattr(budget, "_MAX_UNCACHED", 4)
     before = len(os.listdir("/dev/fd"))
-    ds = ShardListDataset(window[1], cache_size=0, io="read")
+    ds = ShardListDataset(window[1], cache_size=0, io="read", remote="download")
     assert [ds[index][".cls"] for index in range(160)] == list(range(160))
     assert len(os.listdir("/dev/fd")) - before < 4 + 8  # and the event loop's own
 

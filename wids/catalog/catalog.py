@@ -148,21 +148,27 @@ class Catalog:
         if bad:
             self._remove(bad)
 
+    def names_urls(self) -> bool:
+        """Whether any shard may be remote. It looks at no entry by itself."""
+        lists = (part.entries for part in self.parts)
+        return any(
+            not urls.is_local(each.place.base) or "://" in each.names or urls.PIPE in each.names
+            for each in lists
+        )
+
     def layout(self) -> Layout:
         # File names and counts, without folders, hosts or signatures: those change when data moves.
         fingerprint = xxh3_128(self.counts.astype("<i8").tobytes())
-        remote = False
         for part in self.parts:
             names = part.entries.names + "\0"
-            remote |= (
-                not urls.is_local(part.entries.place.base) or "://" in names or urls.PIPE in names
-            )
             fingerprint.update(_file_names(names).encode(errors="surrogatepass"))
         spans = itertools.starmap(range, itertools.pairwise(self._part_starts))
         sizes = np.add.reduceat(self.counts, self._part_starts[:-1]).tolist()
         shares = shares_of(self.parts, sizes)
         components = map(Component, (part.names for part in self.parts), spans, shares)
-        return Layout(self.counts, tuple(components), None, fingerprint.hexdigest(), remote)
+        return Layout(
+            self.counts, tuple(components), None, fingerprint.hexdigest(), self.names_urls()
+        )
 
     def _remove(self, numbers: set[int]) -> None:
         if len(numbers) == len(self):

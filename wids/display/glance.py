@@ -72,7 +72,8 @@ class Glance:
 
     def is_needed(self) -> bool:
         """Whether reading the dataset's own rows might download much."""
-        refs = [ref for ref in self._opener.catalog if self._is_afar(ref)]
+        catalog = self._opener.catalog
+        refs = list(filter(self._is_afar, catalog)) if catalog.names_urls() else []
         return self.is_estimate or self._is_much(refs)
 
     def spread(self) -> list[ShardRows]:

@@ -88,6 +88,8 @@ class Opener:
         announce_pass(self.store, [ref for ref in refs.values() if not ref.index], _WHY_PASS)
 
     def uncounted_remote(self) -> dict[int, ShardRef]:
+        if not self.catalog.names_urls():
+            return {}
         numbers = np.flatnonzero(self.catalog.counts == UNCOUNTED).tolist()
         refs = {number: self.catalog[number] for number in numbers}
         return {n: ref for n, ref in refs.items() if self.store.local_path(ref.url) is None}
