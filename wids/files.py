@@ -51,6 +51,15 @@ def open_regular(path: str) -> BinaryIO:
     return open(path, "rb", buffering=0)
 
 
+def read_short(path: str | Path) -> bytes:
+    """Up to a kilobyte, in three system calls, where `Path.read_bytes` makes nine."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 1024)
+    finally:
+        os.close(descriptor)
+
+
 def map_file(file: BinaryIO) -> mmap.mmap | bytes:
     """Map a whole file read-only. On POSIX the map holds no file descriptor."""
     size = os.fstat(file.fileno()).st_size
@@ -101,5 +110,6 @@ def atomic_write(
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(temporary, path)
-    finally:
+    except BaseException:
         temporary.unlink(missing_ok=True)
+        raise

@@ -62,16 +62,19 @@ class CacheEntry:
 
     def load(self, name: str) -> Loaded:
         """`read`, but memory-mapped where that is safe, so that all processes share the bytes."""
-        with suppress(OSError), open(os.path.join(self.path, name), "rb", buffering=0) as file:
-            status = os.fstat(file.fileno())
-            if not mounts.is_network(status.st_dev):
+        try:
+            with open(os.path.join(self.path, name), "rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
                 self.touch()
-                mapping = arena.INDEXES.map(file, status.st_size)
-                if mapping:
-                    return Loaded(mapping.view, mapping.offset)
-                if status.st_size >= _MIN_OWN_MAP_BYTES:
-                    return Loaded(map_file(file))
-        return Loaded(self.read(name))
+                if not mounts.is_network(status.st_dev):
+                    with suppress(OSError):
+                        if mapping := arena.INDEXES.map(file, status.st_size):
+                            return Loaded(mapping.view, mapping.offset)
+                        if status.st_size >= _MIN_OWN_MAP_BYTES:
+                            return Loaded(map_file(file))
+                return Loaded(file.readall())
+        except OSError:
+            return Loaded(b"")
 
     def touch(self) -> None:
         """Mark as just used. The folder's time serves, so that the shard's own stays as it is."""

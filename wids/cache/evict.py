@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from wids.cache.entry import HASH, CacheEntry, Usage, list_folder
 from wids.cache.lock import Lock, is_held
+from wids.files import read_short
 from wids.waiting import wait_until
 
 KINDS = ("shards", "indexes")
@@ -131,13 +132,13 @@ class Space:
 
     def _read_total(self) -> int | None:
         with suppress(OSError, ValueError):
-            return int(Path(self.root, "held").read_bytes())
+            return int(read_short(os.path.join(self.root, "held")))
         return None
 
     def _write_total(self, total: int) -> None:
         # Written over the old one: ext4 flushes a file to disk that was truncated first.
         descriptor = os.open(os.path.join(self.root, "held"), os.O_WRONLY | os.O_CREAT, 0o666)
-        with open(descriptor, "wb") as file:
+        with open(descriptor, "wb", buffering=0) as file:
             file.write(b"%20d" % total)
 
     def _excess(self, held_bytes: int, drafts: list[os.stat_result]) -> int:

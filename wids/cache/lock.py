@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from wids.files import read_short
 from wids.waiting import Wait
 
 _BEAT_SECONDS = 0.2
@@ -48,7 +49,7 @@ class Lock:
 
     def __exit__(self, *exception: object) -> None:
         with suppress(OSError):
-            if self._path.read_text() == self._signature:  # or else it was taken over
+            if read_short(self._path) == self._signature.encode():  # or else it was taken over
                 self._path.unlink()
 
     def beat(self) -> None:

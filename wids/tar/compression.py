@@ -30,9 +30,10 @@ _FORMATS: dict[str, tuple[bytes, Callable[[BinaryIO], BufferedIOBase]]] = {
 
 def compression_of(beginning: bytes) -> str | None:
     """Name the compression of a file, given its first block."""
+    if is_header(beginning):  # a tar begins with a member's name, which can be "BZh9"
+        return None
     for name, (magic, _) in _FORMATS.items():
-        # A tar begins with a member's name, which can be "BZh9".
-        if re.match(magic, beginning) and not is_header(beginning):
+        if re.match(magic, beginning):
             return name
     return None
 
