@@ -7,6 +7,7 @@ import time
 import pytest
 from helpers import finish_prefetching, require, write_shards
 from hub_server import COMMIT, REPOSITORY, Hub
+from side_files import write_side_file
 
 from wids import (
     DownloadError,
@@ -37,6 +38,16 @@ def open_on(request, hub):
         return ShardListDataset(f"{url}/{name}", storage_options=login, **options)
 
     return open_dataset
+
+
+@pytest.mark.parametrize("kind", ["stats", "hfutils"])
+def test_other_tools_files_count_shards_and_a_commit_is_counted_once(open_on, hub, served, kind):
+    for shard in served.glob("*.tar"):
+        write_side_file(shard, kind)
+    ds = open_on("shard-{000..003}.tar", COMMIT)
+    assert (len(ds), ds.get_stats().downloads) == (200, 0)
+    hub.log.clear()
+    assert len(open_on("shard-{000..003}.tar", COMMIT)) == 200 and not hub.log
 
 
 def read_shuffled(ds, batch_size=16):

@@ -86,7 +86,7 @@ class Glance:
         due = [number for number in chosen if number not in self._looks]
         self._looks.update(zip(due, counting.for_each(self._look, due), strict=True))
         looks = [self._looks[number] for number in chosen]
-        if not (any(looks) if self._skip_bad else all(looks)):
+        if None in looks and not (self._skip_bad and any(looks)):
             self._look(chosen[looks.index(None)])  # raises the error that `for_each` kept back
         return list(filter(None, looks))
 
@@ -140,7 +140,7 @@ class Glance:
         kept = indexes.find(ref, _MAX_HOPS) if indexes.applies_to(ref) else None
         if kept and kept.is_rangeable:
             rows = self._by_range(number, kept.index.count, store)
-            return Look(rows, len(rows) / size, True)
+            return Look(rows, len(rows) / kept.stored_bytes, True)
         look = self._at_beginning(number, ref, _FIRST_BYTES, size)
         if look is None or (len(look.rows) < self._samples and not look.is_whole):
             look = self._by_hopping(number, ref) or self._at_beginning(
