@@ -152,6 +152,15 @@ def test_create_takes_counts_from_hints_and_recount_does_not(server, folder, tmp
     assert all("index" in entry for entry in json.loads(path.read_text())["shardlist"])
 
 
+def test_create_names_a_cut_shard_that_a_hint_counts(server, folder, tmp_path):
+    write_shards(folder, [50, 50])
+    for shard in sorted(folder.iterdir()):
+        write_side_file(shard, "stats")
+    os.truncate(shard, 50_000)
+    with pytest.raises(ShardError, match=r"(?s)1 of 2 shards.*shard-001\.tar.* cut"):
+        wids.create_descriptor(f"{server.url}/", tmp_path / "d.json", md5=False)
+
+
 def test_info_estimates_what_would_take_a_download(server, folder, capsys):
     photos(folder, 1)
     for at in range(1, 100):

@@ -34,7 +34,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 logger = logging.getLogger("wids")
 
-_THREADS = 64
+_THREADS = 32
 _MAGIC, _FILE_NAME = b"WIDSHINT", f"v1-{GROUPING_VERSION}-counts.copy"
 _MAX_SIZES_ASKED = 32
 _LONG_PASS_BYTES = 100 * 10**6

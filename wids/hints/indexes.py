@@ -42,8 +42,8 @@ _MIN_HOPPED_BYTES = 4 << 20
 """A smaller shard is downloaded in the time of a few requests."""
 _FAR_APART_BYTES = 256 << 10
 """Where a hint tells where headers are, they are fetched at once, which is cheaper than hopping."""
-_MAX_HEADERS_FETCHED = 1024
-"""Past this, a hint that has names is checked read by read."""
+_MAX_NAMED_HEADERS, _MAX_UNNAMED_HEADERS = 1024, 4096
+"""Past the first, a hint that has names is checked read by read. The second bounds the memory."""
 _MAX_LEADING_HOPS = 200
 
 
@@ -180,8 +180,8 @@ class RemoteIndexes:
     def _fetch_headers(self, shard: RemoteTar, hint: Hint) -> bool:
         """Fetch the headers of large members. The scan then takes nothing on the hint's word."""
         starts = claims.places_in(hint, shard.size)
-        is_many = hint.members is not None and len(starts) > _MAX_HEADERS_FETCHED
-        if is_many or len(starts) * _FAR_APART_BYTES > shard.size:
+        most = _MAX_UNNAMED_HEADERS if hint.members is None else _MAX_NAMED_HEADERS
+        if len(starts) > most or len(starts) * _FAR_APART_BYTES > shard.size:
             return False
         half = WINDOW_BYTES // 2
         around = [(start - half, start + half) for start in starts.tolist()]

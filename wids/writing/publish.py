@@ -97,7 +97,7 @@ class Publisher:
         if hints and not all(self.store.local_path(ref.url) for ref in refs):
             from wids.writing.unprepared import surveys_from_afar  # local data never pays for it
 
-            known = surveys_from_afar(self.store, refs, md5=md5, skip_bad=bool(skip_bad))
+            known = surveys_from_afar(self.store, refs, md5)
         rest = [number for number in range(len(refs)) if number not in known]
         read = each_shard(work, [refs[number] for number in rest], executor, "Indexing")
         for number, found in chain(known.items(), ((rest[at], found) for at, found in read)):

@@ -13,18 +13,16 @@ from wids.writing.checksums import Survey, unclaimed
 logger = logging.getLogger("wids.commands")
 
 
-def surveys_from_afar(
-    store: Store, refs: Sequence[ShardRef], *, md5: bool, skip_bad: bool
-) -> dict[int, Survey]:
+def surveys_from_afar(store: Store, refs: Sequence[ShardRef], md5: bool) -> dict[int, Survey]:
     """By shard number, those that take no download. It announces the download of the rest."""
-    found = {} if md5 else _surveys(store, refs, skip_bad)
+    found = {} if md5 else _surveys(store, refs)
     why = "for their checksums, which --no-md5 leaves out" if md5 else "to index them"
     rest = [ref for number, ref in enumerate(refs) if number not in found]
     announce_pass(store, rest, f"{why}. Those that an earlier run has read are skipped.")
     return found
 
 
-def _surveys(store: Store, refs: Sequence[ShardRef], skip_bad: bool) -> dict[int, Survey]:
+def _surveys(store: Store, refs: Sequence[ShardRef]) -> dict[int, Survey]:
     """Only a shard whose headers have all been seen gets a published index."""
     indexes = RemoteIndexes(store, Rules())
     due = {
@@ -39,7 +37,8 @@ def _surveys(store: Store, refs: Sequence[ShardRef], skip_bad: bool) -> dict[int
             index = bytes(kept.index.buffer) if kept.is_exact and kept.is_rangeable else b""
             found[number] = Survey(kept.index.count, kept.stored_bytes, "", index, b"")
             del due[number]
-    counts = count_shards(indexes, list(due.values()), skip_bad=skip_bad, hop=False)
+    # A cut shard must get no count, because the size in a descriptor would vouch for it.
+    counts = count_shards(indexes, list(due.values()), skip_bad=True, hop=False)
     for (number, ref), count in zip(due.items(), counts, strict=True):
         if count and (size := store.known_size(ref.url)):
             found[number] = Survey(count.samples, size, "", b"", b"")
