@@ -23,7 +23,9 @@ def read_clip(file, start, count=16):
         first = round(start / stream.time_base)
         video.seek(first, stream=stream)  # decoding has to begin at the keyframe before it
         frames = (frame for frame in video.decode(stream) if frame.pts >= first)
-        return np.array([frame.to_ndarray(format="rgb24") for frame in islice(frames, count)])
+        # PyAV's shared reformatter keeps threads, on which a forked worker can hang.
+        convert = av.video.reformatter.VideoReformatter().reformat
+        return np.array([convert(f, format="rgb24").to_ndarray() for f in islice(frames, count)])
 
 
 def read_segment(file, start, seconds=2):

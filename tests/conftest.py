@@ -1,4 +1,5 @@
 import os
+import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -34,3 +35,12 @@ def cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("WIDS_CACHE", str(folder))
     monkeypatch.setenv("WIDS_CACHE_SIZE", "50GB")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_prefetching_afterwards():
+    """A download from a server that has gone would wait out the outage during later tests."""
+    yield
+    for thread in threading.enumerate():
+        if thread.name == "wids-prefetch" and (work := getattr(thread, "_target", None)):
+            work.__self__.abandon()

@@ -17,7 +17,7 @@ class Background:
     """
 
     def __init__(self, threads: int) -> None:
-        self._pool = ThreadPool(threads, "wids-prefetch")
+        self._threads, self._pool = threads, ThreadPool(threads, "wids-prefetch")
         self._pending: dict[object, object] = {}
 
     def submit(self, name: object, job: Callable[[], None]) -> None:
@@ -28,6 +28,11 @@ class Background:
 
     def cancel_waiting(self) -> None:
         self._pool.cancel_waiting()
+
+    def abandon(self) -> None:
+        """Also end the running jobs, at their next wait. Later ones run as usual."""
+        pool, self._pool = self._pool, ThreadPool(self._threads, "wids-prefetch")
+        pool.abandon()
 
     def _finish(self, name: object, future: Future[None]) -> None:
         del self._pending[name]

@@ -342,7 +342,7 @@ class ShardListDataset(Dataset[T_co]):
         return Stats.of(lists[0].accesses, sum(each.opened for each in lists), counts)
 
     def close(self) -> None:
-        """Let go of all open shards, side datasets' too. A later read opens them again."""
+        """Let go of all shards, side datasets' too, and stop prefetching. Reads still work."""
         for each in shard_lists(self.sample_rows):
             each.close()
 

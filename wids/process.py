@@ -75,6 +75,10 @@ class ThreadPool(Executor):
             future.cancel()
 
     def __exit__(self, *exception: object) -> None:
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Drop the jobs that have not started, and have the others raise at their next wait."""
         self.cancel_waiting()
         self._abandoned.set()
         deadline = time.monotonic() + _UNWIND_SECONDS

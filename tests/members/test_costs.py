@@ -29,7 +29,9 @@ def test_a_clip_costs_the_first_frame_the_index_and_its_own_frames(folder, opene
     with opened(md5=md5, remote="auto").open(0, "mp4") as file, require("av").open(file) as clip:
         clip.seek(7_000_000)
         frames = [frame for frame, _ in zip(clip.decode(video=0), range(8), strict=False)]
-    assert [round(frame.to_ndarray(format="rgb24")[8, 8, 0] / 10) for frame in frames] == [7] * 8
+    convert = require("av").video.reformatter.VideoReformatter().reformat
+    pixels = [convert(frame, format="rgb24").to_ndarray()[8, 8, 0] for frame in frames]
+    assert [round(each / 10) for each in pixels] == [7] * 8
     requests, moved = cost(server)
     assert requests <= 4 and moved < len(real_video()) / 3
 

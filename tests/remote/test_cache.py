@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-from helpers import cached_shards, text_of, wait_until, write_shards, write_tar
+from helpers import cached_shards, finish_prefetching, text_of, wait_until, write_shards, write_tar
 from servers import FaultyServer
 
 from wids import ShardListDataset, create_descriptor, update_descriptor
@@ -121,6 +121,15 @@ def test_threads_that_wait_for_one_download_are_not_taken_for_a_small_cache(serv
         batches = list(pool.map(ds.batch, [[0, 50, 100, 150]] * 8))
     assert [batch[".cls"].tolist() for batch in batches] == [[0, 50, 100, 150]] * 8
     assert len(server.downloads()) == 4
+
+
+def test_close_ends_a_background_download_that_waits_out_an_outage(served):
+    with FaultyServer(served) as server:
+        ds = dataset(server)
+    ds.prefetch([0])
+    wait_until(lambda: ds.get_stats().retries)
+    ds.close()
+    finish_prefetching()
 
 
 def test_keep_exempts_downloads_from_eviction(server, shard_bytes, cache):

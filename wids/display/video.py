@@ -31,6 +31,8 @@ def frame_of(file: IO[bytes], ending: str, pixels: tuple[int, int]) -> Image.Ima
                 width, height = (
                     max(1, round(side * scale)) for side in (frame.width, frame.height)
                 )
-                image: Image.Image = frame.to_image(width=width, height=height)
+                # PyAV's shared reformatter keeps threads, on which a forked child can hang.
+                scaler = av.video.reformatter.VideoReformatter()
+                image: Image.Image = scaler.reformat(frame, width, height, "rgb24").to_image()
                 return image.rotate(frame.rotation, expand=True)
     raise ValueError("it has no frame")

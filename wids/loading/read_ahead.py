@@ -55,5 +55,5 @@ def _finish() -> None:
     """Python ends a daemon thread by unwinding it, which aborts the process if it is in torch."""
     unfinished = _unfinished().copy()
     for pool in set(unfinished.values()):
-        pool.__exit__()
+        pool.abandon()
     wait([future for future in unfinished if future.running()], _EXIT_SECONDS)

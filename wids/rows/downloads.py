@@ -108,8 +108,8 @@ class Downloads:
         self._planning().submit(object(), partial(self._plan_prefetch, counts, fields))
 
     def close(self) -> None:
-        self._planning().cancel_waiting()
-        self._background().cancel_waiting()
+        self._planning().abandon()
+        self._background().abandon()
 
     def _load_index(self, number: int, ref: ShardRef, required: bool) -> ShardIndex | None:
         if number in self._unrangeable and not required:
