@@ -1,11 +1,13 @@
 """Naming fields in arguments: the dot is optional, case is ignored, `;` separates alternatives."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from wids.errors import SampleError
 
 Sample = dict[str, Any]
+Converters = Mapping[str, Callable[[bytes], Any]]
+"""For each field, what to make of its bytes."""
 FieldNames = str | Iterable[str]
 Choices = tuple[tuple[str, ...], ...]
 """For each field that is wanted, its alternatives in order of preference."""

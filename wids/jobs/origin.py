@@ -11,7 +11,8 @@ from wids.index.grouping import Ints
 from wids.joins.source import joins_of
 from wids.reading.assemble import SAMPLE_NAMES, as_samples
 from wids.reading.lazy import with_files_read
-from wids.rows.rows import RawColumns, Rows
+from wids.rows.columns import RawColumns
+from wids.rows.rows import Rows
 from wids.rows.versions import joint_version, shard_versions
 
 _READ_SAMPLES, _READ_BYTES = 256, 64 << 20

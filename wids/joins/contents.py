@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 
 from wids.codecs.table import CODECS, codec_for
 from wids.errors import JoinError
-from wids.fields import Choices, Sample, is_field, normal
+from wids.fields import Choices, Converters, Sample, is_field, normal
 from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.joins import replacing
 from wids.joins.source import field_names, in_groups, joins_of, sample_and_shard, table_with_joins
 from wids.joins.values import Values
 from wids.member_file import MemberFile
-from wids.rows.rows import Column, Converters, Rows
+from wids.rows.columns import Column
+from wids.rows.rows import Rows
 from wids.rows.selection import Selection
 from wids.rows.shard import Shard
 

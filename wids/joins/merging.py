@@ -9,7 +9,7 @@ import numpy as np
 from wids.fields import Choices, normal
 from wids.index.grouping import Ints
 from wids.joins.contents import present_in
-from wids.rows.rows import Column
+from wids.rows.columns import Column
 
 Columns = dict[str, Column]
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from wids.errors import JoinError
-from wids.fields import Choices, Sample, is_field, normal
+from wids.fields import Choices, Converters, Sample, is_field, normal
 from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.joins import merging
@@ -28,8 +28,9 @@ from wids.layout import Layout
 from wids.member_file import MemberFile
 from wids.process import in_threads
 from wids.reading.lazy import converted_sample
+from wids.rows.columns import Identity, RawColumns
 from wids.rows.opening import MAX_ATTEMPTS
-from wids.rows.rows import Converters, Identity, RawColumns, Rows
+from wids.rows.rows import Rows
 from wids.rows.shard import Shard
 from wids.tables.columns import OWN_NAMES
 from wids.tables.types import unify

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
-from wids.fields import Choices, FieldError, FieldNames, Sample
+from wids.fields import Choices, Converters, FieldError, FieldNames, Sample
 from wids.index.grouping import Ints
-from wids.rows.rows import Converters, Rows
+from wids.rows.rows import Rows
 from wids.rows.selection import Selection
 from wids.rows.shard import Shard
 from wids.rows.shards import ShardRows

@@ -10,8 +10,8 @@ import numpy as np
 
 from wids.errors import SampleError
 from wids.fields import Sample
+from wids.rows.columns import Column, RawColumns
 from wids.rows.numbering import packed_integers
-from wids.rows.rows import Column, RawColumns
 
 Keys = Callable[[], Sequence[str]]
 

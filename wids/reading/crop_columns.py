@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from wids.codecs.cropping import Cropper, Uncropped
 from wids.fields import FieldError
 from wids.reading.assemble import Stacked
-from wids.rows.rows import Column, RawColumns
+from wids.rows.columns import Column, RawColumns
 
 
 class _Stack:

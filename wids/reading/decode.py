@@ -10,8 +10,8 @@ from wids.codecs.table import RAW, Codec
 from wids.fields import FieldError, is_field
 from wids.member_file import MemberFile
 from wids.reading.crop_columns import crop_columns
+from wids.rows.columns import Column, RawColumns
 from wids.rows.plans import MAX_REMEMBERED
-from wids.rows.rows import Column, RawColumns
 
 Failures = dict[int, FieldError]
 """By place, the samples that have a field which cannot be decoded."""

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wids.fields import Choices, FieldError, Sample
+from wids.fields import Choices, Converters, FieldError, Sample
 from wids.index.grouping import Ints
 from wids.layout import Layout
 from wids.member_file import MemberFile
 from wids.reading.assemble import as_samples
+from wids.rows.columns import Column, Identity, RawColumns
 from wids.rows.members import Place, ShardMember
 from wids.rows.plans import has_ending, leaving_out
-from wids.rows.rows import Column, Converters, Identity, RawColumns
 from wids.rows.shards import ShardRows
 
 

@@ -13,9 +13,10 @@ from wids.member_file import failed_reads, forget_failed_read, raise_failed_read
 from wids.reading import assemble, recovery
 from wids.reading.decode import Failures, FieldCodecs, decode_columns
 from wids.reading.recovery import OnError
+from wids.rows.columns import Column, RawColumns
 from wids.rows.numbering import as_indices
 from wids.rows.open_shards import PAUSE_SECONDS
-from wids.rows.rows import Column, RawColumns, Rows
+from wids.rows.rows import Rows
 from wids.transforms import ToTuple, Transform
 
 _FEW_SAMPLES = 24

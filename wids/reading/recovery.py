@@ -7,7 +7,7 @@ from typing import Any
 
 from wids.errors import SampleError, printable
 from wids.fields import FieldError, MissingFieldError, choose
-from wids.rows.rows import Identity
+from wids.rows.columns import Identity
 from wids.rows.shards import MAX_SUBSTITUTES
 from wids.transforms import Transform
 

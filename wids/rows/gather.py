@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from wids.index.grouping import Ints
+from wids.rows.columns import Column, RawColumns
 from wids.rows.locate import Located
-from wids.rows.rows import Column, RawColumns
 from wids.rows.shard import Shard
 from wids.sources.source import Source, SpanTable
 from wids.tar.names import NameCodec

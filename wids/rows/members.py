@@ -4,19 +4,16 @@ import pickle
 import warnings
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from wids.errors import ShardChangedError, ShardError
 from wids.index.stored import LARGE_MEMBER_BYTES
 from wids.member_file import MemberFile, Opened, Piece
-from wids.rows.live import live_rows
 from wids.rows.plans import Wanted
 from wids.rows.shard import Shard
+from wids.rows.shard_list import ShardList, live_shard_lists
 from wids.sources.member import MemberBlocks, UnprovableError
 from wids.sources.source import Span, StaleError
-
-if TYPE_CHECKING:
-    from wids.rows.shards import ShardRows
 
 
 class Place(NamedTuple):
@@ -28,7 +25,7 @@ class Place(NamedTuple):
     field: str
 
 
-def open_member(rows: "ShardRows", index: int, name: str) -> MemberFile | None:
+def open_member(rows: ShardList, index: int, name: str) -> MemberFile | None:
     """A sample's field, named as in `Choices`, with its header proved. None if it has none."""
     number = rows.numbering.shard_of(index)
 
@@ -56,7 +53,7 @@ def blocks_of(shard: Shard, row: int, member: Wanted, check: bool) -> MemberBloc
 class ShardMember:
     """Implements `MemberReader`. Until it is opened it is only a place, and holds no shard."""
 
-    def __init__(self, rows: "ShardRows", place: Place) -> None:
+    def __init__(self, rows: ShardList, place: Place) -> None:
         self._rows, self._place = rows, place
         self._shard: Shard | None = None
         self._blocks: MemberBlocks | None = None
@@ -141,7 +138,7 @@ def _span_of(shard: Shard, row: int, member: Wanted) -> Span:
     return start, end, key + member.suffix, check
 
 
-def _pickled_shard(rows: "ShardRows", place: Place) -> bytes | str:
+def _pickled_shard(rows: ShardList, place: Place) -> bytes | str:
     """What another process needs to open one shard, or else why that cannot be pickled.
 
     Raising would hang a DataLoader, whose main process has the dataset and needs none of this.
@@ -153,7 +150,7 @@ def _pickled_shard(rows: "ShardRows", place: Place) -> bytes | str:
 
 
 def _find_again(token: str, shard: bytes | str, place: Place) -> ShardMember:
-    for rows in live_rows():
+    for rows in live_shard_lists():
         if rows.token == token:
             return ShardMember(rows, place)
     if isinstance(shard, str):

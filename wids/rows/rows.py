@@ -1,61 +1,21 @@
 """What a dataset needs of its rows. They know where samples are, and nothing of decoding."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from collections.abc import Iterator
+from typing import Protocol
 
-from wids.fields import Choices, Sample
+from wids.fields import Choices, Converters, Sample
 from wids.index.grouping import Ints
 from wids.layout import Layout
 from wids.member_file import MemberFile
-from wids.ref import ShardRef
-
-if TYPE_CHECKING:
-    from wids.rows.shard import Shard
-    from wids.rows.shards import ShardRows
-
-Converters = Mapping[str, Callable[[bytes], Any]]
-"""For each field, what to make of its bytes."""
-
-
-class Column(NamedTuple):
-    values: list[Any]
-    places: list[int] | None
-    """Which samples have the field, if not all do."""
-
-
-class RawColumns(NamedTuple):
-    """Samples, field by field. A sample's place is its position in the request."""
-
-    columns: dict[str, Column]
-    shapes: Sequence[tuple[str, ...]]
-    """Each distinct list of fields, in the order of a sample's members."""
-    shape_numbers: list[int] | None
-    """Each sample's shape, if there are several."""
-    keys: Callable[[], list[str]]
-    indices: Ints
-    """As the whole list of shards counts them."""
-    shard_indices: Ints
-    shards: Sequence["Shard"]
-    has_files: bool = False
-    """Whether some values may be a `MemberFile`, and not `bytes`."""
-
-
-class Identity(NamedTuple):
-    """A sample, as errors name it."""
-
-    position: int
-    """Its index in the whole list of shards."""
-    key: str
-    fields: tuple[str, ...]
-    """All that it has, whatever `fields=` selects."""
-    shard: ShardRef
+from wids.rows.columns import Identity, RawColumns
+from wids.rows.shards import ShardRows
 
 
 class Rows(Protocol):
     """Indices are already known to be in range."""
 
     @property
-    def whole(self) -> "ShardRows":
+    def whole(self) -> ShardRows:
         """The list of shards that these rows come from."""
 
     @property

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from wids.fields import Choices, Sample
+from wids.fields import Choices, Converters, Sample
 from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.layout import Layout
 from wids.member_file import MemberFile
-from wids.rows.rows import Converters, Identity, RawColumns, Rows
+from wids.rows.columns import Identity, RawColumns
+from wids.rows.rows import Rows
 from wids.sharing import Shared
 
 

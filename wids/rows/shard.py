@@ -9,13 +9,12 @@ from xxhash import xxh3_64_intdigest
 
 from wids import arena
 from wids.errors import ShardError
-from wids.fields import Choices, FieldError, Sample
+from wids.fields import Choices, Converters, FieldError, Sample
 from wids.index import container
 from wids.index.grouping import Ints
 from wids.index.stored import ROW, SPAN_BYTES, ShardIndex, check_start
 from wids.ref import ShardRef
 from wids.rows.plans import MAX_REMEMBERED, Plan, Planner
-from wids.rows.rows import Converters
 from wids.sources.mapped import MappedSource
 from wids.sources.proof import (
     NAME_BYTES,

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
 from xxhash import xxh3_128_hexdigest
 
@@ -11,9 +10,7 @@ from wids import urls
 from wids.cache.directory import digest
 from wids.files import Stamp
 from wids.process import in_threads
-
-if TYPE_CHECKING:
-    from wids.rows.shards import ShardRows
+from wids.rows.shard_list import ShardList
 
 _QUESTIONS_AT_ONCE = 32
 _NO_TAG = digest("")
@@ -21,7 +18,7 @@ _STAMP_FIELDS = attrgetter("st_size", "st_ino", "st_mtime_ns", "st_ctime_ns")
 
 
 def shard_versions(
-    rows: "ShardRows",
+    rows: ShardList,
     numbers: Sequence[int] | None = None,
     *,
     stamps: dict[str, Stamp | None] | None = None,
@@ -67,7 +64,7 @@ def shard_versions(
     return [f"{state!r} {ref.nsamples} {ref.grouping} {rules}" for state, ref in pairs]
 
 
-def version_of_paths(rows: "ShardRows") -> str | None:
+def version_of_paths(rows: ShardList) -> str | None:
     """Text that changes whenever any shard does, for little more than a `stat` of each.
 
     None unless all are named by plain paths. `shard_versions` serves for any, more slowly.

@@ -8,6 +8,7 @@ hash, or if the index came from a scan, by the file being unchanged since then.
 
 import mmap
 import struct
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
 from operator import attrgetter
@@ -108,7 +109,7 @@ class HashMismatchError(ShardError):
     """A member is not the one whose hash was published."""
 
 
-class FileSource:
+class FileSource(ABC):
     """What memory maps and positional reads have in common: a file here, and its proofs."""
 
     def __init__(self, file: ShardFile, ref: ShardRef, index: ShardIndex, check: bool) -> None:
@@ -122,9 +123,9 @@ class FileSource:
     def has_changed(self) -> bool:
         return self.file.has_changed()
 
+    @abstractmethod
     def read_stretch(self, start: int, end: int) -> bytes:
         """Any of the file's bytes, provided that it is still as it was when it was opened."""
-        raise NotImplementedError
 
     def prove(self, spans: Sequence[Span], buffer: Buffer, origin: int = 0) -> bool:
         """Check spans against `buffer`, which holds the shard from byte `origin` on.

@@ -9,6 +9,8 @@ Stretch = tuple[int, int]
 _KEYFRAME_SHARE = 8
 """A read after a seek in a video is of a keyframe, and a clip is about this many times as long."""
 _REQUEST_BYTES, _MAX_REQUESTS = 10 * BLOCK_BYTES, 8
+_CLIP_REQUEST_BYTES = 7 * BLOCK_BYTES
+"""The decoder waits for all of a clip, so it is spread over more connections."""
 _VIDEOS = (b".mp4", b".m4v", b".mov", b".mkv", b".webm", b".avi")
 _INDEXED_AT_THE_END = (*_VIDEOS, b".m4a", b".npz", b".zip")
 
@@ -36,12 +38,14 @@ class ReadAhead(NamedTuple):
         """
         if not self.is_remote:
             return [self._in_blocks(start, max(end, start + min(run_bytes, 1 << 20)))]
+        request_bytes = _REQUEST_BYTES
         if run_bytes:
             end = max(end, start + min(max(run_bytes, 1 << 20), 16 << 20))
         elif self.name.endswith(_VIDEOS):
             end = max(end, start + min(_KEYFRAME_SHARE * (end - start), 2 * _REQUEST_BYTES))
+            request_bytes = _CLIP_REQUEST_BYTES
         start, end = self._in_blocks(start, end)
-        requests = min(max(round((end - start) / _REQUEST_BYTES), 1), _MAX_REQUESTS)
+        requests = min(max(round((end - start) / request_bytes), 1), _MAX_REQUESTS)
         step = -((start - end) // (requests * BLOCK_BYTES)) * BLOCK_BYTES
         return [(at, min(at + step, end)) for at in range(start, end, step)]
 

@@ -12,9 +12,9 @@ from wids.errors import SampleError, ShardError
 from wids.fields import FieldError
 from wids.index.grouping import Ints
 from wids.reading.recovery import in_context
+from wids.rows.columns import Column, Identity
 from wids.rows.gather import by_field, gather
 from wids.rows.locate import Located, locate_in
-from wids.rows.rows import Column, Identity
 from wids.rows.shard import Shard
 from wids.sources.mapped import MappedSource
 from wids.sources.proof import FileSource

@@ -10,8 +10,8 @@ from typing import Any
 
 from wids import urls
 from wids.errors import WidsError
-from wids.rows.live import live_rows
-from wids.rows.rows import Converters
+from wids.fields import Converters
+from wids.rows.shard_list import live_shard_lists
 from wids.rows.shards import ShardRows, open_rows
 
 logger = logging.getLogger("wids")
@@ -49,8 +49,8 @@ class Originals:
 
 def _find(url: str, position: int, index: Any) -> _Place:
     """Prefer the dataset that read it, which has the grouping, the cache and the credentials."""
-    for rows in reversed(live_rows()):
-        if isinstance(index, int) and 0 <= index < len(rows):
+    for rows in reversed(live_shard_lists()):
+        if isinstance(rows, ShardRows) and isinstance(index, int) and 0 <= index < len(rows):
             number = rows.numbering.shard_of(index)
             start, stop = rows.numbering.starts[number : number + 2]
             if start + position == index and rows.catalog[number].url == url:
