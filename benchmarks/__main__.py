@@ -42,6 +42,12 @@ def _tools(bench):
     return tools.measure(bench.old_wids, bench.new_folder(), small, images)
 
 
+def _verify_memory(bench):
+    from benchmarks import tools
+
+    yield tools.verify_memory(bench.old_wids, bench.new_folder())
+
+
 SECTIONS = {
     "loader": [loading.CASES[size] for size in loading.SIZES],
     "loader-other": [loading.uncompressed, loading.small_samples, loading.gil],
@@ -67,13 +73,14 @@ SECTIONS = {
     "batches": [batches.beside_lhotse, batches.packing, batches.at_scale, batches.memory],
     "batch-downloads": [batches.downloads],
     "tools": [_tools],
+    "verify-memory": [_verify_memory],
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default: all")
-    parser.add_argument("--work", type=Path, default=ROOT / "build" / "bench", help="needs 30 GB")
+    parser.add_argument("--work", type=Path, default=ROOT / "build" / "bench", help="needs 40 GB")
     parser.add_argument("--no-write", action="store_true", help="only print the rows")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):

@@ -115,7 +115,9 @@ def memory(bench, count=10_000_000):
         peaks = _peak_bytes(count // 10, small), _peak_bytes(count, large)
         task = f"Peak memory, {count:,} samples {mode}"
         yield bounded(task, peaks[1] / count, "bytes a sample", 64)
-        yield bounded(f"{task}, over that of a tenth as many", peaks[1] / peaks[0], "times", 10)
+        yield detail(
+            bounded(f"{task}, over that of a tenth as many", peaks[1] / peaks[0], "times", 10)
+        )
 
 
 def downloads(bench, shards=40_000):

@@ -4,7 +4,7 @@ import os
 import statistics
 
 import wids
-from benchmarks.harness import bounded
+from benchmarks.harness import bounded, detail
 from benchmarks.readers import OURS
 from benchmarks.remote import SPEED
 from tests.hub_server import REPOSITORY, Hub
@@ -47,4 +47,6 @@ def shuffled_epoch(bench):
         for way in ("hf://", "https"):
             ratio = statistics.median(seconds[way]) / statistics.median(seconds["plain"])
             yield bounded(f"{epoch}, from the Hub by {way}", ratio, "x a plain server's time", 1.5)
-        yield bounded("The same, requests under the Hub's quotas", requests, "requests", 500)
+        yield detail(
+            bounded("The same, requests under the Hub's quotas", requests, "requests", 500)
+        )

@@ -1,7 +1,7 @@
 """Joins: matching many keys, joined batches beside their halves, and the same work in Lance."""
 
 from benchmarks import join_data
-from benchmarks.harness import bounded, compared
+from benchmarks.harness import bounded, compared, detail
 from benchmarks.readers import OURS
 from benchmarks.remote import SPEED
 from tests.servers import FaultyServer
@@ -33,7 +33,9 @@ def large_joins(bench):
         for method, private in found["private"].items():
             measure = f"{size} keys, private memory of a worker by {method}"
             yield bounded(measure, private, "bytes a sample", 40)
-        yield bounded(f"{size} keys, sent to a spawned worker", found["sent"] / 1e3, "kB", 1000)
+        yield detail(
+            bounded(f"{size} keys, sent to a spawned worker", found["sent"] / 1e3, "kB", 1000)
+        )
         for side, seconds in found["batches"].items():
             yield _batch_row(f"{size} keys, batches joined with {side}", seconds)
 

@@ -6,7 +6,7 @@ from statistics import median
 
 import wids
 from benchmarks import range_server, workloads
-from benchmarks.harness import bounded, compared, race
+from benchmarks.harness import bounded, compared, detail, race
 from benchmarks.readers import OLD, OURS, RELEASE, entries_of
 from tests.servers import FaultyServer
 
@@ -59,7 +59,7 @@ def first_sample(bench):
         url = f"{server.url}/d.json"
         runs = [bench.run(OURS, FIRST_SAMPLE, url, "-", cache=bench.new_folder()) for _ in range(3)]
     seconds[OURS] = sorted(runs)[1]
-    yield compared("The same, with aiohttp already imported", seconds, OLD, 50, "s", True)
+    yield detail(compared("The same, with aiohttp already imported", seconds, OLD, 50, "s", True))
     yield bounded("The same, bytes moved", 100 * moved, "% of the shard", 1)
 
 
@@ -81,9 +81,9 @@ def batches(bench):
             for clock in (0, 1)
         )
         measure = f"{workload.capitalize()}, batches by range"
-        yield compared(measure, per_second | {"one at a time": singly}, "one at a time", 20)
+        yield detail(compared(measure, per_second | {"one at a time": singly}, "one at a time", 20))
         yield compared(measure, per_second, RELEASE, 2)
-        yield compared(measure, per_cpu_second, RELEASE, 2, "samples/CPU-s")
+        yield detail(compared(measure, per_cpu_second, RELEASE, 2, "samples/CPU-s"))
 
 
 def cached(bench):

@@ -6,11 +6,13 @@ import re
 from pathlib import Path
 
 from benchmarks.harness import ROOT
-from benchmarks.readers import OLD, OURS
+from benchmarks.photographs import SIZES
+from benchmarks.readers import OURS, RELEASE
 
 PAGE = ROOT / "docs" / "performance.md"
 CHART = ROOT / "docs" / "images" / "performance.svg"
-CHARTED = ["Small, `ds[i]`, raw", "Small, `__getitems__`, raw", "Images, `ds[i]`, raw"]
+CHARTED = [f"JPEGs of {size}" for size in SIZES]
+NAMES_IN_CHART = {OURS: "wids.Loader", RELEASE: "DataLoader, Pillow", "DALI": "DALI (CPU)"}
 
 
 def number(value):
@@ -59,16 +61,20 @@ def _draw(rows):
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 3.2), layout="constrained")
+    figure = Figure(figsize=(11, 2.2), layout="constrained")
     for axes, measure in zip(figure.subplots(1, len(CHARTED)), CHARTED, strict=True):
-        shown = [row for row in rows if row["measure"] == measure and row["peer"] != "bare copy"]
+        shown = [row for row in rows if row["measure"] == measure]
         rates = {row["peer"]: row["theirs"] for row in shown} | {OURS: shown[0]["ours"]}
         names = sorted(rates, key=rates.get)
-        colours = [{OURS: "#1a73c8", OLD: "#555555"}.get(name, "#b5b5b5") for name in names]
-        bars = axes.barh(names, [rates[name] / 1000 for name in names], color=colours)
+        colours = ["#1a73c8" if name == OURS else "#b5b5b5" for name in names]
+        bars = axes.barh(
+            [NAMES_IN_CHART.get(name, name) for name in names],
+            [rates[name] for name in names],
+            color=colours,
+        )
         axes.bar_label(bars, fmt="%.0f", padding=3)
-        axes.set(title=measure.replace("`", ""), xlabel="thousand samples a second", xticks=[])
+        axes.set(title=measure, xlabel="images a second", xticks=[])
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-        axes.margins(x=0.12)
+        axes.margins(x=0.16)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "wids"}):
         figure.savefig(CHART, metadata={"Date": None})

@@ -5,13 +5,11 @@ the folders of the two workloads. Commands are timed whole, as a user waits for 
 page cache and an empty wids cache.
 """
 
-import argparse
 import compileall
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -106,7 +104,6 @@ def measure(old_wids: Path, scratch: Path, small: Path, images: Path) -> list[di
             *_create(runner, small_shards, image_shards),
             _write(runner),
             _help(runner),
-            _verify_memory(runner),
             *_other_commands(runner, small_shards, image_shards),
         ]
     finally:
@@ -122,7 +119,7 @@ def _row(name, ours, unit="s", peer=None, theirs=None, least=None) -> dict:
         "theirs": theirs,
         "unit": unit,
         "ratio": ratio,
-        "target": f"at least {least}x" if least else "none",
+        "target": f"at least {least}x" if least else "",
         "met": not least or ratio >= least,
     }
 
@@ -155,8 +152,9 @@ def _help(runner: Runner) -> dict:
     return row | {"target": "within 3x", "met": row["ratio"] >= 1 / 3}
 
 
-def _verify_memory(runner: Runner) -> dict:
+def verify_memory(old_wids: Path, scratch: Path) -> dict:
     """The peak of all the command's processes together, mapped shards included."""
+    runner = Runner(old_wids, scratch)
     folder = runner.scratch / "keys"
     # Empty members keep this to 512 bytes a key, and the keys are what takes memory.
     keys = (f"{number:012}" for number in range(KEY_SHARDS * KEYS_A_SHARD))
@@ -212,20 +210,3 @@ def _other_commands(runner: Runner, small: list[Path], images: list[Path]) -> li
         ),
         *(_row(f"widsindex {name}", runner.ours(*words)) for name, words in ours_alone.items()),
     ]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("old_wids", "small", "images"):
-        parser.add_argument(name, type=Path)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        rows = measure(options.old_wids, Path(scratch), options.small, options.images)
-    for row in rows:
-        beside = f", {row['peer']} {row['theirs']:,.2f}: {row['ratio']:.1f}x" if row["peer"] else ""
-        verdict = "" if row["target"] == "none" else f" ({row['target']}: {row['met']})"
-        print(f"{row['measure']}: {row['ours']:,.2f} {row['unit']}{beside}{verdict}")
-
-
-if __name__ == "__main__":
-    main()

@@ -119,15 +119,6 @@ class Trials:
             list(pool.map(lambda part: self._rate(self.reader.one, part, 1), parts))
             return count / (time.perf_counter() - start)
 
-    def loader(self, seed, count):
-        from torch.utils.data import DataLoader
-
-        sampler = self._indices(seed, count)
-        start = time.perf_counter()
-        for _ in DataLoader(self.reader.ds, BATCH, sampler=sampler, num_workers=2):
-            pass
-        return count / (time.perf_counter() - start)
-
     def spawn(self, seed, count):
         """From a new dataset to the first batch of a spawned worker, in starts per second."""
         from torch.utils.data import DataLoader

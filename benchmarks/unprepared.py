@@ -5,7 +5,7 @@ import os
 from statistics import median
 
 from benchmarks import range_server
-from benchmarks.harness import bounded
+from benchmarks.harness import bounded, detail
 from benchmarks.readers import OURS
 from benchmarks.remote import SPEED
 from tests.side_files import side_file, write_hollow_tar, write_side_file
@@ -57,8 +57,8 @@ def side_files(bench, shards=1000):
         names = f"{{0000..{shards - 1:04}}}.tar"
         seconds, requests, _, downloads = _open(bench, folder, names, shards * SAMPLES)
         yield bounded(f"Opening {shards:,} shards by {name}", seconds, "s", 5)
-        yield bounded("The same, requests", requests, "requests", 2 * shards + 20)
-        yield bounded("The same, downloads", downloads, "shards", 0)
+        yield detail(bounded("The same, requests", requests, "requests", 2 * shards + 20))
+        yield detail(bounded("The same, downloads", downloads, "shards", 0))
 
 
 def hopping(bench):
