@@ -59,6 +59,21 @@ def test_examples_run(page, data):
     assert "wids" in names
 
 
+def test_the_readme_trains_on_images_of_mixed_sizes_and_modes(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    kinds = [("jpg", "RGB"), ("jpeg", "L"), ("jpg", "CMYK"), ("png", "RGBA"), ("png", "P")]
+    with wids.ShardWriter("data/train-%03d.tar", maxcount=30) as writer:
+        for number, (ending, mode) in enumerate(kinds * 14):
+            image = Image.new(mode, (20 + 9 * number, 500 - 7 * number))
+            writer.write({"__key__": str(number), ending: image, "cls": number % 10})
+    (example,) = blocks("README.md", "python")
+    names = {}
+    exec(example, names)
+    assert names["images"].shape == (6, 3, 224, 224) and names["loss"].isfinite()
+    assert {state["step"].item() for state in names["optimizer"].state.values()} == {4}
+
+
 def test_the_example_descriptor_loads(data):
     (example,) = blocks("docs/formats.md", "json")
     ds = wids.ShardListDataset(write_json(data / "example.json", json.loads(example)))
