@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +18,9 @@ import wids
 from wids import cli_options, urls
 from wids.cli_options import as_shards, given
 from wids.errors import WidsError, printable
+
+if TYPE_CHECKING:
+    from wids.rows.shards import ShardRows
 
 _BAD_DATA, _INTERRUPTED = 1, 130
 
@@ -147,19 +150,18 @@ def sample(
 
     if not is_key and re.match(r"-\D", which):
         raise click.NoSuchOption(which)
-    transforms: list[Any] = (
-        [wids.to_tuple(cat)] if cat else [] if raw or python else [wids.decode("PIL")]
-    )
     rows = open_rows(as_shards([source]), **given(options))
     is_index = not is_key and re.fullmatch(r"0|-?[1-9][0-9]*", which)
     try:
         index = as_index(int(which), len(rows)) if is_index else index_of(rows, which)
     except IndexError as error:
         raise WidsError(f"{str(error).rstrip('.')}. If {which} is a key, add --key.") from None
-    found = Reader(rows, transforms, "raise", rows.substitutes).sample(index)
     if cat:
-        terminal.write_bytes(found[0].getvalue())
-    elif python:
+        terminal.write_bytes(_field_bytes(rows, index, cat))
+        return
+    transforms: list[Any] = [] if raw or python else [wids.decode("PIL")]
+    found = Reader(rows, transforms, "raise", rows.substitutes).sample(index)
+    if python:
         print(terminal.plain_sample(found))
     else:
         print(*terminal.sample_lines(terminal.plain_sample(found), width), sep="\n")
@@ -273,6 +275,22 @@ def cache(clear: bool, cache_dir: str | None) -> None:
     if clear:
         found.clear()
     print(*terminal.cache_lines(found), sep="\n")
+
+
+def _field_bytes(rows: "ShardRows", index: int, field: str) -> bytes:
+    """One field of a sample, without reading its others."""
+    import numpy as np
+
+    from wids.fields import FieldError, parse_fields
+    from wids.reading.recovery import in_context
+
+    wanted = parse_fields(field)
+    if len(wanted) != 1:
+        raise click.UsageError(f"--cat takes one field, not {field!r}.")
+    for column in rows.gather(np.array([index]), wanted).columns.values():
+        return bytes(column.values[0])
+    found = rows.identify(index)
+    raise in_context(FieldError.missing(wanted[0], found.fields), found)
 
 
 def _print_written(descriptor: str, shards: int, samples: int) -> None:
