@@ -8,6 +8,11 @@ from wids.errors import BadShardError, ShardError
 from wids.forking import lazy_property
 from wids.index.rules import Rules
 
+_STALE_HINT = (
+    "Correct or delete that file, or write a descriptor with `widsindex create`. Outside "
+    "distributed jobs, opening the dataset again with this cache also corrects the count."
+)
+
 
 @dataclass(frozen=True)
 class ShardRef:
@@ -23,7 +28,7 @@ class ShardRef:
     table: str = ""
     """The URL of its published columns."""
     counted_by: str = ""
-    """If `nsamples` is another tool's word: that file's name, with "{stem}" for the shard's."""
+    """If `nsamples` comes from a hint: that file's name, with "{stem}" for the shard's stem."""
 
     REPAIR: ClassVar[str] = (
         "If the shard is as it should be, repair the descriptor: "
@@ -62,16 +67,16 @@ class ShardRef:
             f"{cause} {self.REPAIR}"
         )
 
+    def count_claim(self) -> str:
+        """For messages: where `nsamples` comes from, and what it is."""
+        if not self.counted_by:
+            return f"its nsamples is given as {self.nsamples}"
+        name = self.counted_by.replace("{stem}", urls.shard_stem(self.label))
+        return f"{name} beside it says {self.nsamples}"
+
     def check_count(self, found: int, asked: Rules) -> None:
-        if self.counted_by and self.nsamples not in (None, found):
-            name = self.counted_by.replace("{stem}", urls.shard_stem(self.label))
-            raise ShardError(
-                f"{self.label} holds {found} samples, but {name} beside it says {self.nsamples}. "
-                "Correct or delete that file, or write a descriptor with `widsindex create`. "
-                "A dataset that is opened again with this cache counts this shard right."
-            )
         if self.nsamples not in (None, found):
+            remedy = _STALE_HINT if self.counted_by else self.regrouping(asked) or self.REPAIR
             raise ShardError(
-                f"{self.label} holds {found} samples, but its nsamples is given as "
-                f"{self.nsamples}. {self.regrouping(asked) or self.REPAIR}"
+                f"{self.label} holds {found} samples, but {self.count_claim()}. {remedy}"
             )

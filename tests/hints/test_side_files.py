@@ -316,3 +316,69 @@ def test_a_listing_may_have_any_order_and_fold_in_json_members(order):
     }
     members = formats.parse_listing(json.dumps({"files": files}).encode()).members
     assert members.name_list() == [b"%d.%b" % (n, e) for n in range(5) for e in (b"jpg", b"json")]
+
+
+def test_a_fault_for_one_hint_is_no_outage(server, folder, caplog):
+    with_side_files(folder, "stats")
+    server.fault = lambda request: 500 if "001_" in request.path else None
+    assert (len(remote(server)), server.downloads()) == (90, ["/shard-001.tar"])
+    assert "shard-001_stats.json is not used" in caplog.text
+
+
+def test_a_server_that_says_500_for_404_is_asked_twice_for_a_missing_hint(server, folder):
+    side_file(with_side_files(folder, "stats")[1], "stats").unlink()
+    server.fault = lambda request: None if (folder / request.path[1:]).exists() else 500
+    assert (len(remote(server)), server.downloads()) == (90, ["/shard-001.tar"])
+    assert sum("001_" in request.path for request in server.log) <= 3  # and once in the batch
+
+
+def test_an_outage_in_the_middle_does_not_hide_a_hint(server, folder):
+    with_side_files(folder, "stats")
+    faults = [503] * 8
+    server.fault = lambda request: faults.pop() if faults and "-001" in request.path else None
+    assert (len(remote(server)), server.downloads()) == (90, [])
+
+
+@pytest.mark.parametrize("others_are_known", [False, True])
+def test_a_rank_that_knows_better_than_a_hint_stops(server, folder, monkeypatch, others_are_known):
+    shards = with_side_files(folder, "stats")
+    write_shards(folder, [40, 29], 3000)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    ds = remote(server)
+    if others_are_known:
+        assert len([ds[0], ds[-1]]) == 2
+    with pytest.raises(ShardError, match="holds 29 samples"):
+        ds[45]
+    with pytest.raises(ShardError, match=r"shard-001_stats.json .* disagree about len\(ds\)"):
+        remote(server)
+    write_side_file(shards[1], "stats")
+    assert remote(server).lengths == [40, 29, 20]
+
+
+def test_ranks_go_on_once_stale_offsets_are_deleted(server, folder, monkeypatch):
+    shards = with_side_files(folder, "dali")
+    write_side_file(shards[1], "dali", lambda member: not member.name.startswith("s000069"))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ShardError, match="holds 30 samples"):
+        remote(server)[45]
+    with pytest.raises(ShardError, match=r"shard-001.idx .* disagree"):
+        remote(server)
+    side_file(shards[1], "dali").unlink()
+    assert remote(server).lengths == [40, 30, 20]
+
+
+def test_hints_that_contradict_each_other_are_named_under_ranges(server, folder):
+    shards = with_side_files(folder, "stats")
+    write_shards(folder, [40, 29], 3000)
+    write_side_file(shards[1], "hfutils")
+    write_side_file(shards[0], "hfutils")
+    with pytest.raises(ShardError, match=r"29 samples by the offsets.* shard-001_stats.json .* 30"):
+        remote(server, remote="range")[45]
+
+
+def test_an_omission_before_the_only_long_name_is_not_lost(server, folder):
+    keys = [f"{n:03}" + "x" * 100 * (n == 31) for n in range(200)]
+    members = [(f"{key}.txt", b"") for key in keys]
+    shard = write_tar(folder / "a.tar", [*members[:31], ("030.cls", b"7"), *members[31:]])
+    write_side_file(shard, "hfutils", lambda member: member.name != "030.cls")
+    assert fields_of(remote(server, "a.tar")[30]) == {".txt": b"", ".cls": b"7"}

@@ -32,9 +32,10 @@ _BATCH_BYTES, _LEAST_BYTES = 256 << 20, 512 << 10
 
 
 class Beside:
-    """A kind is `SIZES`, or a key of `COUNTS` or `OFFSETS`. Threads may share this.
+    """Fetches hints. A kind of hint is `SIZES`, or a key of `COUNTS` or `OFFSETS`.
 
-    What is found is noted for the dataset's other processes, so that only one has to look.
+    The kinds that a host has are noted in the cache, so that only one of a dataset's processes has
+    to look for them. Threads may share this.
     """
 
     def __init__(self, store: Store) -> None:
@@ -42,9 +43,12 @@ class Beside:
         self._kinds: dict[str, list[str]] = {}
         self._sizes: dict[str, dict[str, int]] = {}
         self._fetched: dict[str, Hint | None] = {}
-        """What looking brought, so that it is not fetched again."""
+        """The hints that `look` fetched, by URL, so that they are not fetched again."""
         self._ahead: dict[str, bytes | None] = {}
+        """The files of the present batch, not yet parsed. None for a missing one."""
         self._largest = 0
+        self._has_given_up = False
+        """Once a hint has failed for good, later ones get no pauses: thousands may be missing."""
         self._making = per_process(dict[str, Future[None]])
         self._set_aside: set[str] = set()
 
@@ -83,6 +87,7 @@ class Beside:
             start += len(batch)
 
     def set_aside(self, url: str, error: Exception) -> None:
+        """Log, once for each file, why it is not used."""
         if url not in self._set_aside:
             self._set_aside.add(url)
             level = logging.WARNING if len(self._set_aside) <= _MAX_WARNINGS else logging.INFO
@@ -99,9 +104,9 @@ class Beside:
 
         def is_there(url: str) -> bool:
             if tries[url] == SIZES:
-                self._sizes[url] = self._read(url, parse_sizes, is_guess=True) or {}
+                self._sizes[url] = self._read(url, parse_sizes, None) or {}
                 return bool(self._sizes[url])
-            self._fetched[url] = self._read(url, _PARSERS[tries[url]], is_guess=True)
+            self._fetched[url] = self._read(url, _PARSERS[tries[url]], None)
             return bool(self._fetched[url])
 
         found = in_threads(is_there, list(tries), len(tries))
@@ -112,13 +117,35 @@ class Beside:
     def _hint(self, ref: ShardRef, kind: str) -> Hint | None:
         url = url_beside(ref.url, kind)
         if kind == SIZES:
-            sizes = self._once(self._sizes, url, lambda: self._read(url, parse_sizes) or {})
+            read = partial(self._read, url, parse_sizes, ref.url)
+            sizes = self._once(self._sizes, url, lambda: read() or {})
             return Hint(samples=sizes.get(urls.file_name(ref.url), 0))
-        return self._fetched[url] if url in self._fetched else self._read(url, _PARSERS[kind])
+        if url in self._fetched:
+            return self._fetched[url]
+        return self._read(url, _PARSERS[kind], ref.url)
 
-    def _read(self, url: str, parse: Callable[[bytes], T], is_guess: bool = False) -> T | None:
-        """None unless the file is there and sound. A guess may hit a file that is no hint."""
-        origin = self._store.remote.origin(url)
+    def _read(self, url: str, parse: Callable[[bytes], T], shard: str | None) -> T | None:
+        """None unless the file is there and sound. `shard` is the URL of the one beside it.
+
+        Without `shard`, the name is only a guess and may be of another file, so nothing is logged.
+        """
+        try:
+            data = self._ahead.pop(url, b"")
+            if data == b"":
+                data = self._fetch(url, shard)
+            self._largest = max(self._largest, len(data or b""))
+            if data is not None and len(data) > limits.MAX_HINT_BYTES:
+                raise HintError(f"it is past the limit of {limits.MAX_HINT_BYTES} bytes")
+            return None if data is None else parse(data)
+        except HintError as error:
+            if shard:
+                self.set_aside(url, error)
+            return None
+
+    def _fetch(self, url: str, shard: str | None) -> bytes | None:
+        """None if it is missing. Raises `HintError` if its server fails, but serves the shard."""
+        remote = self._store.remote
+        origin = remote.origin(url)
 
         def attempt() -> bytes | None:
             try:
@@ -129,22 +156,22 @@ class Beside:
                 return None  # not retried: a bucket that may not be listed says 403 for 404
 
         try:
-            data = self._ahead.pop(url, b"")
-            if data == b"":
-                data = Retry(origin, optional=is_guess).persist(attempt)
-            self._largest = max(self._largest, len(data or b""))
-            if data is not None and len(data) > limits.MAX_HINT_BYTES:
-                raise HintError(f"it is past the limit of {limits.MAX_HINT_BYTES} bytes")
-            return None if data is None else parse(data)
+            if self._has_given_up:
+                return attempt()
+            return Retry(origin, optional=True).persist(attempt)
         except PassingError as error:
-            if not is_guess:
-                raise
-            # Some servers answer 500 for any missing file. One that names a time has a quota.
-            return self._read(url, parse) if error.wait_seconds else None
-        except HintError as error:
-            if not is_guess:
-                self.set_aside(url, error)
-            return None
+            if error.wait_seconds:  # a server that names a time has a quota
+                return Retry(origin).persist(attempt)
+        # Some servers answer 500 for any missing file. Only in an outage does the shard fail too,
+        # and asking for its version waits that out.
+        if shard:
+            with suppress(MissingError):
+                remote.ask(shard, methodcaller("version"))
+        try:
+            return attempt()
+        except PassingError as error:
+            self._has_given_up = True
+            raise HintError(str(error).removeprefix(f"{origin.label}: ")) from None
 
     def _once(self, values: dict[str, T], key: str, make: Callable[[], T]) -> T:
         """Of threads that want the same value, one makes it and the others wait."""

@@ -61,13 +61,18 @@ def places_in(hint: Hint, size: int) -> Ints:
 
 def odd_gaps(members: Members) -> Ints:
     """The members whose gap is larger than that of others with such a name."""
+    gaps, classes = _gaps_by_class(members)
+    return np.concatenate([each[gaps[each] > gaps[each].min()] for each in classes])
+
+
+def _gaps_by_class(members: Members) -> tuple[Ints, list[Ints]]:
+    """Each member's gap, and the members divided by whether their name needs an extended header."""
     gaps = members.spans[:, 0] - gap_starts(members.spans)[:-1]
     ends = terminators(members.names)
     # A long or non-ASCII name takes an extended header.
     is_extended = np.diff(ends, prepend=-1) > _NAME_BYTES + 1
     is_extended[ends.searchsorted(np.flatnonzero(np.frombuffer(members.names, "i1") < 0))] = True
-    usual = [gaps[is_extended == kind].min(initial=MAX_GAP_BYTES) for kind in (False, True)]
-    return np.flatnonzero(gaps > np.where(is_extended, usual[1], usual[0]))
+    return gaps, [np.flatnonzero(is_extended == each) for each in np.unique(is_extended)]
 
 
 def check_members(shard: RemoteTar, members: Members) -> None:
@@ -80,7 +85,10 @@ def check_members(shard: RemoteTar, members: Members) -> None:
     if len(odd) > _FREE_CHECKS + reader.size // _REQUEST_COST_BYTES:
         raise HintError(f"it leaves {len(odd)} gaps in which members could be missing")
     spots = np.linspace(0, len(members.spans) - 1, _SPOT_CHECKS).astype(np.int64)
-    checked = np.unique(np.concatenate([odd, spots, [len(members.spans)]])).tolist()
+    # A gap counts as usual by being its class's smallest, which proves nothing until one is read.
+    gaps, classes = _gaps_by_class(members)
+    usual = [each[gaps[each].argmin()] for each in classes]
+    checked = np.unique(np.concatenate([odd, usual, spots, [len(members.spans)]])).tolist()
     shard.fetch(zip(starts[checked].tolist(), ends[checked].tolist(), strict=True))
     names = members.name_list()
     for at in checked[:-1]:

@@ -1,7 +1,7 @@
 """Counting remote shards by hints, and saying what it will cost to count the rest."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -23,6 +23,7 @@ from wids.index import container
 from wids.index.container import DamagedIndexError
 from wids.index.grouping import group
 from wids.index.rules import GROUPING_VERSION
+from wids.launcher import launched
 from wids.process import in_threads
 from wids.progress import ProgressBar
 from wids.ref import ShardRef
@@ -45,7 +46,7 @@ class Count(NamedTuple):
     counted_by: str = ""
     """The name of the hint, as in `ShardRef`. Empty if the shard's own headers were counted."""
     version: tuple[int | None, str] | None = None
-    """Of the shard, if the hint was held against its size."""
+    """Of the shard, if the hint was checked against its size."""
 
 
 def count_shards(
@@ -58,14 +59,23 @@ def count_shards(
     """
     kept = indexes.all_kept(refs)
     exact = [Count(each.index.count) if each and each.is_exact else None for each in kept]
-    if all(exact):
+    has_other_ranks = launched()[0] > 1
+    if all(exact) and not has_other_ranks:
         return exact
-    hinted = _Counter(indexes, refs, skip_bad).count_all()
-    for ref, known, claimed in zip(refs, exact, hinted, strict=True):
-        if known and claimed and known.samples != claimed.samples:
-            said = f"it counts {claimed.samples} samples in {ref.label}, which has {known.samples}"
-            name = claimed.counted_by.replace("{stem}", urls.shard_stem(ref.url))
-            indexes.beside.set_aside(urls.join(urls.parent(ref.url), name), HintError(said))
+    counter = _Counter(indexes, refs, skip_bad)
+    if has_other_ranks and any(_conflicts(refs, exact, counter.last_counts())):
+        counter.forget()  # the stale file may have been corrected since
+    elif all(exact):
+        return exact
+    hinted = counter.count_all()
+    for url, said in _conflicts(refs, exact, hinted):
+        if has_other_ranks:
+            raise HintError(
+                f"{urls.redact(url)} is stale: {said}. Machines that have not read that shard "
+                "believe it, so the ranks would disagree about len(ds), and hang. Correct or "
+                "delete that file, or write a descriptor with `widsindex create`."
+            )
+        indexes.beside.set_aside(url, HintError(said))
     counts = [known or claimed for known, claimed in zip(exact, hinted, strict=True)]
 
     def by_index(at: int) -> Count | None:
@@ -76,6 +86,19 @@ def count_shards(
         for at, count in zip(rest, for_each(by_index, rest), strict=True):
             counts[at] = count
     return counts
+
+
+def _conflicts(
+    refs: Sequence[ShardRef], exact: list[Count | None], hinted: list[Count | None]
+) -> Iterator[tuple[str, str]]:
+    """The URL of each hint whose count its shard's own headers refute, and how they differ."""
+    for ref, known, claimed in zip(refs, exact, hinted, strict=True):
+        if known and claimed and known.samples != claimed.samples:
+            name = claimed.counted_by.replace("{stem}", urls.shard_stem(ref.url))
+            yield (
+                urls.join(urls.parent(ref.url), name),
+                f"it counts {claimed.samples} samples in {ref.label}, which has {known.samples}",
+            )
 
 
 def for_each(work: Callable[[T], R | None], shards: Sequence[T]) -> list[R | None]:
@@ -138,10 +161,20 @@ class _Counter:
             counts = msgspec.msgpack.decode(packed, type=list[Count | None])
             self._last = {ref.url: count for ref, count in zip(refs, counts, strict=True) if count}
 
+    def last_counts(self) -> list[Count | None]:
+        """What the hints said when these shards were last counted. Makes no request."""
+        return [self._last.get(ref.url) for ref in self._refs]
+
+    def forget(self) -> None:
+        """Count as a machine with an empty cache would, unless the host cannot be reached."""
+        if not self._is_offline():
+            self._last = {}
+            self._entry.delete()
+
     def count_all(self) -> list[Count | None]:
-        """Requests go out in batches, and this thread alone parses: more would only queue."""
+        """Requests go out in batches. One thread parses, since more would only wait for the GIL."""
         if self._last and self._is_offline():
-            return [self._last.get(ref.url) for ref in self._refs]
+            return self.last_counts()
         counts = self._still_valid()
         due = [ref for ref in self._refs if ref.url not in counts and may_have_hints(ref)]
         beside = self._indexes.beside
@@ -208,7 +241,7 @@ class _Counter:
         return counts + [k for k in OFFSETS if self._holds(first, k) or self._holds(last, k)]
 
     def _holds(self, ref: ShardRef, kind: str) -> bool:
-        """Whether the shard has such a hint, and its own headers bear it out."""
+        """Whether the shard has such a hint, and its own headers confirm it."""
         for url, hint in self._indexes.beside.hints(ref, [kind]):
             try:
                 with suppress(TooDenseError, NoRangesError, DamagedError, MissingError):
@@ -224,7 +257,10 @@ class _Counter:
         return False
 
     def _claimed(self, ref: ShardRef, hint: Hint) -> int:
-        """0 where the hint cannot be taken at its word: a shard counted as empty is never read."""
+        """The hint's count, or 0 if it cannot be used.
+
+        A count of 0 is never believed: the shard would never be read, and so never checked.
+        """
         rules = ref.rules(self._indexes.rules)
         if hint.members is not None or hint.sample_starts is not None:
             claims.places_in(hint, self._store.version(ref.url)[0] or 0)

@@ -90,7 +90,7 @@ class RemoteTar:
         wanted = max(end - self._position, WINDOW_BYTES)
         self._hops += wanted / WINDOW_BYTES
         if self._hops > min(self._free_hops + self._position / HOP_BYTES, self._most_hops):
-            raise TooDenseError
+            raise TooDenseError("checking it would take more requests than a download is worth")
         self.fetch([(self._position, self._position + wanted)])
         return self._held(end)
 

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,15 +75,27 @@ class RemoteIndexes:
             return False
         return self.store.local_path(ref.url) is None
 
-    def for_ranges(self, ref: ShardRef) -> ShardIndex | None:
-        """An index under which the shard can be read by range, if one takes no download."""
+    def for_ranges(self, ref: ShardRef, required: bool) -> ShardIndex | None:
+        """An index under which the shard can be read by range, if one takes no download.
+
+        Only a download can be checked against an `md5sum`, so a shard that has one gets no index
+        unless ranges are `required`.
+        """
+        ref = replace(ref, md5sum="") if required else ref
         kept = self.find(ref) if self.applies_to(ref) else None
         if not (kept and kept.is_rangeable):
             return None
         ref.check_size(kept.stored_bytes)
         if kept.is_exact:
             ref.check_count(kept.index.count, self.rules)
-        return kept.index if ref.nsamples in (None, kept.index.count) else None
+        if ref.nsamples in (None, kept.index.count):
+            return kept.index
+        if required:
+            raise HintError(
+                f"{ref.label} holds {kept.index.count} samples by the offsets that another tool "
+                f"left beside it, but {ref.count_claim()}. Correct whichever is stale."
+            )
+        return None
 
     def kept(self, ref: ShardRef) -> Kept | None:
         """Costs a request for the shard's version, but only if the cache has an index."""

@@ -4,7 +4,6 @@ import logging
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 
 from humanfriendly import format_size
@@ -117,8 +116,7 @@ class Downloads:
         try:
             if ref.index and not self._rules.rename:
                 return published_index(self._store, ref, self._rules)
-            # Only a download can be held against a checksum, so that decides unless ranges must do.
-            if index := self.unpublished.for_ranges(replace(ref, md5sum="") if required else ref):
+            if index := self.unpublished.for_ranges(ref, required):
                 return index
             raise DownloadError(
                 f"{ref.label} cannot be read by range: that needs an uncompressed shard, no "

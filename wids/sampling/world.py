@@ -1,10 +1,10 @@
 """Which rank this process is, among how many, and how many of them share a node."""
 
 import os
-import sys
 import warnings
 from typing import NamedTuple
 
+from wids.launcher import launched, launcher_variable
 from wids.sampling.checks import MAX_RANKS, integer
 
 
@@ -16,7 +16,7 @@ class World(NamedTuple):
 
 def find_world(num_replicas: int | None, rank: int | None, ranks_per_node: int | None) -> World:
     """Fill in what is None from the process group, else from torchrun's environment."""
-    launched_ranks, launched_rank = _launched()
+    launched_ranks, launched_rank = launched()
     if num_replicas is None and launched_rank is None:
         _warn_of_unseen_ranks()
     ranks = launched_ranks if num_replicas is None else num_replicas
@@ -41,14 +41,6 @@ def find_world(num_replicas: int | None, rank: int | None, ranks_per_node: int |
     return World(ranks, ranks_per_node, rank)
 
 
-def _launched() -> tuple[int, int | None]:
-    # A program that has a process group has imported this module.
-    group = sys.modules.get("torch.distributed")
-    if group and group.is_available() and group.is_initialized():
-        return group.get_world_size(), group.get_rank()
-    return _variable("WORLD_SIZE") or 1, _variable("RANK")
-
-
 def _warn_of_unseen_ranks() -> None:
     """These launchers also start tasks that have nothing to do with each other, so only warn."""
     for name in ("SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"):
@@ -65,10 +57,10 @@ def _warn_of_unseen_ranks() -> None:
 
 
 def _launched_per_node(ranks: int, rank: int) -> int:
-    per_node = _variable("LOCAL_WORLD_SIZE") or 1
-    nodes = _variable("GROUP_WORLD_SIZE")
+    per_node = launcher_variable("LOCAL_WORLD_SIZE") or 1
+    nodes = launcher_variable("GROUP_WORLD_SIZE")
     unconfirmed = nodes is None and 1 < per_node < ranks
-    misplaced = unconfirmed and _variable("LOCAL_RANK") not in (None, rank % per_node)
+    misplaced = unconfirmed and launcher_variable("LOCAL_RANK") not in (None, rank % per_node)
     remedy = "Pass ranks_per_node= a number that divides every node's size, such as 1."
     # Ranks that disagreed about the size of a node would read overlapping samples.
     if (nodes or ranks // per_node) * per_node != ranks or misplaced:
@@ -83,10 +75,3 @@ def _launched_per_node(ranks: int, rank: int) -> int:
             stacklevel=1,
         )
     return per_node
-
-
-def _variable(name: str) -> int | None:
-    text = os.environ.get(name)
-    if text and not text.isdecimal():
-        raise ValueError(f"The environment variable {name} must be a whole number, not {text!r}.")
-    return int(text) if text else None
