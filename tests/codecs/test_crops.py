@@ -5,6 +5,7 @@ import io
 import math
 import pickle
 import random
+import re
 
 import numpy as np
 import photos
@@ -93,7 +94,8 @@ def test_rows_below_the_box_are_not_decoded(progressive, restarts, subsampling, 
         crop = Fixed((5, 10, 25, bottom), (40, 40))
         decoded_shapes.clear()
         assert distance(cropped(data, crop), by_pillow(opened(data), crop.fixed)) < 0.5
-        assert decoded_shapes == [(bottom + 2, PHOTO.width)]
+        assert decoded_shapes == [(PHOTO.height if progressive else bottom + 2, PHOTO.width)]
+        assert regions.Jpeg.of(data).region(*crop.fixed[:2])
 
 
 @settings(max_examples=150)
@@ -219,6 +221,20 @@ def test_damage_is_an_error_wherever_it_is_one_without_a_crop(restarts):
                     < 2
                 )
     assert errors > 100
+
+
+def test_damage_in_a_later_scan_of_a_progressive_file_is_an_error():
+    whole, errors = saved(PHOTO, "JPEG", progressive=True), 0
+    for scan in list(re.finditer(rb"\xff\xda", whole))[1:]:
+        for end in range(scan.start() - 12, scan.start() + 12):
+            data = whole[:end] + b"\xff\xd9"
+            try:
+                wids.decode("rgb8")({".jpg": data})
+            except wids.SampleError:
+                errors += 1
+                with pytest.raises(wids.SampleError, match="cannot be decoded"):
+                    cropped(data, Fixed((0, 0, 100, 60), (100, 60)))
+    assert errors > 20
 
 
 @pytest.mark.parametrize("data", [b"", b"\xff\xd8\xff", FORMS["ppm"][:-1], b"P6 0 0 255 "])

@@ -262,3 +262,34 @@ def test_a_sampler_in_the_wrong_place(ds):
         wids.Loader(ds, 2, sampler=wids.BucketBatchSampler(ds, batch_size=2))
     with pytest.raises(TypeError, match="as sampler="):
         wids.Loader(ds, batch_sampler=wids.ShardedSampler(ds))
+
+
+def test_a_sampler_of_another_view_is_refused(ds):
+    with pytest.raises(ValueError, match="made for 10 samples, but the loader's dataset has 46"):
+        wids.Loader(ds, 2, sampler=wids.ShardedSampler(ds.select(range(20, 30))))
+
+
+def test_arrays_are_converted_in_lists_of_samples_and_of_tuples(ds):
+    samples = next(iter(wids.Loader(ds, 2, collate_fn=list, output="numpy")))
+    assert type(samples[0][".jpg"]) is np.ndarray
+    audio = ds.with_transforms(lambda sample: {"flac": (np.zeros(3), 8000)})
+    assert type(next(iter(wids.Loader(audio, 2)))["flac"][0][0]) is torch.Tensor
+
+
+def test_a_forked_child_may_begin_a_pass_but_not_go_on_with_its_parents(descriptor):
+    code = """
+        import os, sys, wids
+        loader = wids.Loader(wids.ShardListDataset(sys.argv[1]), 2, threads=2, output="numpy")
+        batches = iter(loader)
+        next(batches)
+        if not os.fork():
+            try:
+                list(batches)
+            except RuntimeError as error:
+                print(error, len(list(loader)), flush=True)
+            os._exit(0)
+        os.wait()
+        print(len(list(batches)))
+    """
+    said = run_python(code, descriptor).stdout
+    assert "before a fork" in said and said.split()[-2:] == ["23", "22"]

@@ -8,6 +8,7 @@ from helpers import ROOT
 from loading.samples import COUNT, labels, noted
 
 import wids
+from wids.sampling import bucket_batches
 
 torch = pytest.importorskip("torch")
 data = torch.utils.data
@@ -123,3 +124,47 @@ def test_a_stored_state_keeps_resuming():
     loader = wids.Loader(ds, 2)
     loader.load_state_dict(stored["state"])
     assert [batch["__key__"] for batch in loader] == stored["rest"]
+
+
+def test_a_look_at_one_batch_inside_the_loop_does_not_lose_its_place(ds):
+    loader, counts = wids.Loader(ds, 8), []
+    for _ in loader:
+        counts.append(loader.state_dict()["batches"])
+        next(iter(loader))
+    assert counts == [1, 2, 3, 4, 5, 6] and loader.epoch == 1
+
+
+class CountsItsPasses:
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        order = [(index + self.epoch) % COUNT for index in range(COUNT)]
+        self.epoch += 1
+        return iter(order)
+
+
+class EvenOnly(wids.ShardedSampler):
+    def __iter__(self):
+        return (index for index in super().__iter__() if index % 2 == 0)
+
+
+@pytest.mark.parametrize("make", [lambda ds: CountsItsPasses(), EvenOnly])
+def test_a_sampler_that_moves_on_by_itself_resumes_in_the_right_epoch(ds, make):
+    states = []
+    whole = train(wids.Loader(ds, 16, sampler=make(ds)), states)
+    for done, state in states:
+        loader = wids.Loader(ds, 16, sampler=make(ds))
+        loader.load_state_dict(json.loads(state))
+        assert train(loader) == whole[done:]
+
+
+def test_an_epoch_is_planned_once(ds, monkeypatch):
+    plans, real = [], bucket_batches.group
+    monkeypatch.setattr(bucket_batches, "group", lambda *both: plans.append(1) or real(*both))
+    before, after = (wids.Loader(ds, **MAKERS["planned"](ds)) for _ in range(2))
+    next(iter(before))
+    after.load_state_dict(before.state_dict())
+    assert len(after) - 1 == len(list(after)) and len(plans) == 2

@@ -50,6 +50,15 @@ def test_packs_are_over_99_percent_full():
     assert packed.padding < 0.01
 
 
+@pytest.mark.parametrize("median, max_size", [(500, 4096), (500, 2048), (200, 4096)])
+def test_so_are_packs_of_lengths_that_vary_little(median, max_size):
+    lengths = np.random.default_rng(0).lognormal(np.log(median), 0.3, 16_000).astype(int)
+    packed = wids.BucketBatchSampler(
+        Listing([1000] * 16), sizes=lengths, max_size=max_size, pack=True
+    )
+    assert packed.padding < 0.011
+
+
 def test_each_label_has_at_most_one_short_batch_in_a_window():
     labelled = sampler(**MODES["labels"], window=8)
     said, batches = labelled.padding, list(labelled)
@@ -156,6 +165,10 @@ def test_a_row_of_values_serves_as_a_label():
     pairs = np.column_stack([LABELS, TOKENS % 2])
     for batch in sampler(buckets=pairs, batch_size=50):
         assert (pairs[batch] == pairs[batch[0]]).all()
+    table = pa.table({"name": [f"label {label}" for label in LABELS], "odd": TOKENS % 2})
+    assert list(sampler(buckets=table, batch_size=50)) == list(
+        sampler(buckets=pairs, batch_size=50)
+    )
 
 
 @each_mode
@@ -233,11 +246,15 @@ def test_orders_and_states_stay_as_released(mode):
     [
         ({"sizes": [1, 9, 7], "max_size": 5}, r"sample 1: its size is 9.*2 in all.*max_size to 9"),
         ({"sizes": pa.array([1, 2, None]), "max_size": 5}, "sample 2 has nan.*select"),
+        ({"buckets": pa.table({"a": [1, None, 1]}), "batch_size": 5}, "no label for sample 1"),
+        ({"buckets": ["a", "b", float("nan")], "batch_size": 5}, "no label for sample 2"),
+        ({"buckets": "cls", "batch_size": 5}, r"not its name. Pass dataset.table\('cls'\)"),
+        ({"sizes": "npy@length", "batch_size": 5}, "not its name"),
         ({"sizes": [1, -2, 3], "batch_size": 5}, "sample 1 has -2"),
         ({"sizes": ["a", "b", "c"], "max_size": 5}, "a number for each sample"),
         ({"sizes": [1, 2], "max_size": 5}, r"each of the 3 samples.*\(2,\)"),
         ({"buckets": pa.chunked_array([[1, 2]]), "batch_size": 2}, "each of the 3 samples"),
-        ({"buckets": "cls", "batch_size": 2}, "must be a column"),
+        ({"buckets": 7, "batch_size": 2}, "must be a column"),
         ({"buckets": ["a", None, "b"], "batch_size": 2}, "no label for sample 1"),
         ({"buckets": [0.5, 1, np.nan], "batch_size": 2}, "no label for sample 2"),
         ({"buckets": np.array([1, "a", 2], object), "batch_size": 2}, "all of one type"),

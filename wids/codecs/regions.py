@@ -12,7 +12,8 @@ from wids.codecs.images import JPEG_START, is_too_large
 from wids.codecs.resizing import over_packed, split_box
 from wids.crops import Box, Size
 
-_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
+_PROGRESSIVE_FRAME = 0xC2
+_HUFFMAN_FRAMES = (0xC0, 0xC1, _PROGRESSIVE_FRAME)
 """The markers that begin the frame header of a baseline, extended or progressive JPEG."""
 _TABLES_AND_METADATA = frozenset({0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)})
 _APP1, _JPEG_END = b"\xff\xe1", b"\xff\xd9"
@@ -69,8 +70,11 @@ class Jpeg(NamedTuple):
 
         # Two more rows give the last one's colour its neighbours. A lower height in the frame
         # header makes libjpeg stop there. The rows above cannot be skipped: codes vary in length.
+        # libjpeg then warns of the rows left over, and it reports only its first warning. In a
+        # progressive file, that would come after the first scan and hide damage in all the others.
         data: bytes | bytearray = self.data
-        if (rows := (bottom + 2) * shrink) < height:
+        is_progressive = data[self.frame_offset + 1] == _PROGRESSIVE_FRAME
+        if (rows := (bottom + 2) * shrink) < height and not is_progressive:
             data, height = bytearray(data), rows
             data[self.frame_offset + 5 : self.frame_offset + 7] = rows.to_bytes(2, "big")
         across, down = math.ceil(width / shrink), math.ceil(height / shrink)
@@ -90,7 +94,8 @@ class Jpeg(NamedTuple):
             )
         except ValueError as error:
             # A damaged header can give the same warning, before any pixel has been written.
-            if _ROWS_LEFT_OVER not in str(error) or not buffer[last_alpha]:
+            is_expected = data is not self.data and _ROWS_LEFT_OVER in str(error)
+            if not (is_expected and buffer[last_alpha]):
                 return None
         start = buffer[4 * (top * across + left) :]
         return over_packed(start, (right - left, bottom - top), 4 * across), inner

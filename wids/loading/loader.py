@@ -14,7 +14,7 @@ from wids.loading.outputs import OUTPUTS, converter
 from wids.loading.read_ahead import read_ahead
 from wids.loading.state import LoaderState
 from wids.pytorch import HAS_TORCH
-from wids.sampling.checks import MAX_EPOCH, integer
+from wids.sampling.checks import MAX_EPOCH, checked_seed, integer
 from wids.sampling.samplers import ShardedSampler
 from wids.sampling.shuffle import derive
 
@@ -28,6 +28,8 @@ class _Progress:
     """What a pass has handed out."""
 
     epoch: int
+    loaded: LoaderState | None
+    """The state that it began from."""
     batches: int
     """Since the start of the epoch, which may lie before this pass."""
     state_after: Callable[[int], State]
@@ -42,6 +44,10 @@ class Loader:
     By default it shuffles, and divides the samples among the ranks, with a `ShardedSampler`. A
     batch is what `ds.batch` gives, or what `collate_fn` makes of a list of samples, with its arrays
     as tensors unless `output="numpy"`. `threads` defaults to this rank's cores, up to 16.
+
+    `batch_size` counts one rank's samples, and `drop_last` leaves out a last, smaller batch.
+    `sampler` gives indices in place of the default, and `batch_sampler` whole batches. Either must
+    shuffle and divide the ranks itself. `pin_memory` pins tensors for the current CUDA device.
 
     Random crops depend only on `seed`, the epoch, and the batch's place in it. Threads run in
     parallel only while they do not hold the GIL: slow Python transforms need a `DataLoader`.
@@ -75,7 +81,7 @@ class Loader:
             )
         _check_output(output, pin_memory)
         self.dataset, self.collate_fn = dataset, collate_fn
-        self._seed = integer("seed", seed, -(2**63), 2**64 - 1)
+        self._seed = checked_seed(seed)
         self._threads = None if threads is None else integer("threads", threads, 1, MAX_THREADS)
         self._output, self._pin_memory = output, pin_memory
         if batch_sampler is not None:
@@ -90,6 +96,7 @@ class Loader:
                     dataset, seed=seed, shuffle=shuffle, tail="drop" if drop_last else "pad"
                 )
             self._ordering = ordering_for(sampler, integer("batch_size", batch_size, 1), drop_last)
+        self._ordering.check_dataset(dataset)
         self._loaded: LoaderState | None = None
         self._progress: _Progress | None = None
 
@@ -100,11 +107,12 @@ class Loader:
 
     @property
     def batch_sampler(self) -> Any:
-        """The same, if it yields whole batches, and else None."""
+        """`sampler`, if that yields whole batches, and else None."""
         return None if self.batch_size else self.sampler
 
     @property
     def batch_size(self) -> int | None:
+        """Samples in a batch on each rank, or None if the sampler yields whole batches."""
         return self._ordering.batch_size
 
     @property
@@ -170,9 +178,10 @@ class Loader:
         self._refuse_replay(epoch)
         if self._loaded and self._loaded.epoch != epoch:
             self._loaded = None
-        state, first = (self._loaded.sampler, self._loaded.batches) if self._loaded else (None, 0)
+        loaded = self._loaded
+        state, first = (loaded.sampler, loaded.batches) if loaded else (None, 0)
         batches, state_after = ordering.begin(state, first)
-        progress = self._progress = _Progress(epoch, first, state_after)
+        progress = self._progress = _Progress(epoch, loaded, first, state_after)
         finish, rank = converter(self._output, self._pin_memory), ordering.rank
         jobs = (
             partial(self._read, indices, derive(self._seed, epoch, rank, number), finish)
@@ -183,6 +192,9 @@ class Loader:
                 progress.is_complete = is_last
                 progress.batches += 1
                 progress.consumed += samples if ordering.batch_size else 1
+                # The loop's body may have begun another pass, to look at one batch.
+                if self._is_current(progress):
+                    self._progress = progress
                 yield batch
         self._move_on(progress)
 
@@ -194,9 +206,13 @@ class Loader:
                 batch = self.dataset.batch(indices)
         return finish(batch), len(indices)
 
+    def _is_current(self, progress: _Progress) -> bool:
+        """False if another epoch has been set, or another state loaded, since the pass began."""
+        return progress.epoch == self.epoch and progress.loaded is self._loaded
+
     def _move_on(self, progress: _Progress) -> None:
-        """After a whole pass, unless an epoch or a state has been chosen since it began."""
-        if progress is self._progress and progress.epoch == self.epoch:
+        """Go to the next epoch after a whole pass."""
+        if self._is_current(progress):
             self._loaded = None
             self.set_epoch(progress.epoch + 1)
 

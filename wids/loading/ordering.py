@@ -5,7 +5,7 @@ wids' samplers resume by arithmetic, on any number of ranks. Any other is replay
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -39,7 +39,8 @@ class Ordering(ABC):
     @property
     def epoch(self) -> int:
         # The sampler's own comes first: Lightning, and loops written for DataLoader, set it there.
-        return getattr(self.sampler, "epoch", self._epoch)
+        own = getattr(self.sampler, "epoch", None) if hasattr(self.sampler, "set_epoch") else None
+        return self._epoch if own is None else int(own)
 
     def set_epoch(self, epoch: int) -> None:
         if hasattr(self.sampler, "set_epoch"):
@@ -55,6 +56,15 @@ class Ordering(ABC):
         rank: int | None = getattr(self.sampler, "rank", None)
         return find_world(None, None, 1).rank if rank is None else rank
 
+    def check_dataset(self, dataset: Sized) -> None:
+        """Refuse one of wids' samplers that was made for a view, and is given the whole, or so."""
+        if isinstance(self.sampler, EpochSampler) and len(self.sampler.dataset) != len(dataset):
+            raise ValueError(
+                f"The {type(self.sampler).__name__} was made for {len(self.sampler.dataset):,} "
+                f"samples, but the loader's dataset has {len(dataset):,}, so it would read the "
+                "wrong ones. Give both the same dataset or view."
+            )
+
     @abstractmethod
     def check(self, state: State, batches: int) -> None:
         """Raise `SamplerStateError` if no pass can begin there."""
@@ -67,7 +77,8 @@ class Ordering(ABC):
     def begin(self, state: State | None, batches: int) -> Pass:
         """Begin a pass: from `state`, which is `batches` into the epoch, or else from the start."""
 
-    def _batched(self, items: Iterator[Any]) -> Iterator[Batch]:
+    def _batched(self, sampler: Iterable[Any]) -> Iterator[Batch]:
+        items = iter(sampler)
         if self.batch_size is None:
             yield from map(list, items)
             return
@@ -111,7 +122,7 @@ class Replayed(Ordering):
         return {"ranks": self.ranks, "batch_size": self.batch_size}
 
     def begin(self, state: State | None, batches: int) -> Pass:
-        rest = self._batched(iter(self.sampler))
+        rest = self._read_in_one_epoch()
         first = list(islice(rest, 1))
         indices = [each if isinstance(each, str) else int(each) for each in chain(*first)]
         now = self.first_state() | {"rank": self.rank, "first": f"{derive(*indices):x}"}
@@ -123,13 +134,26 @@ class Replayed(Ordering):
             )
         return Pass(islice(chain(first, rest), batches, None), lambda consumed: now.copy())
 
+    def _read_in_one_epoch(self) -> Iterator[Batch]:
+        """Some samplers count their own passes. Reading ahead must not move the loader's epoch."""
+        batches = self._batched(self.sampler)
+        while True:
+            epoch = self.epoch
+            batch = next(batches, None)
+            if self.epoch != epoch:
+                self.set_epoch(epoch)
+            if batch is None:
+                return
+            yield batch
+
 
 def ordering_for(sampler: Any, batch_size: int | None, drop_last: bool) -> Ordering:
     # torch's BatchSampler, or torchdata's, would hide the sampler's epoch and state.
     kind = type(sampler)
     if not batch_size and kind.__name__ == "BatchSampler" and kind.__module__.startswith("torch"):
         sampler, batch_size, drop_last = sampler.sampler, sampler.batch_size, sampler.drop_last
-    if not isinstance(sampler, EpochSampler):
+    # A subclass with its own `__iter__` may skip or add items, which a state cannot count.
+    if getattr(type(sampler), "__iter__", None) is not EpochSampler.__iter__:
         return Replayed(sampler, batch_size, drop_last)
     if isinstance(sampler, BucketBatchSampler) == bool(batch_size):
         place = "batch_sampler=, with no" if batch_size else "sampler=, with a"

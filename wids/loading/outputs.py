@@ -45,15 +45,20 @@ def _as_arrays(batch: Any) -> Any:
     return _mapped(torch.Tensor.numpy, (torch.Tensor,), batch) if torch else batch
 
 
-def _mapped(convert: Callable[[Any], Any], kinds: tuple[type, ...], value: Any) -> Any:
+def _mapped(
+    convert: Callable[[Any], Any], kinds: tuple[type, ...], value: Any, is_column: bool = False
+) -> Any:
     """Convert the values of these kinds within dicts, tuples and lists."""
     if isinstance(value, kinds):
         return convert(value)
+    within = partial(_mapped, convert, kinds, is_column=True)
     if type(value) is dict:
-        return {name: _mapped(convert, kinds, each) for name, each in value.items()}
+        return {name: within(each) for name, each in value.items()}
     if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
-        return getattr(value, "_make", tuple)(_mapped(convert, kinds, each) for each in value)
-    # Most lists are columns of text or JSON, which would take longer to walk than to read.
-    if type(value) is list and any(issubclass(kind, kinds) for kind in set(map(type, value))):
-        return [_mapped(convert, kinds, each) for each in value]
+        return getattr(value, "_make", tuple)(map(within, value))
+    if type(value) is list:
+        # Most columns hold text or JSON, which would take longer to walk than to read.
+        held = set(map(type, value))
+        if not is_column or any(issubclass(kind, (*kinds, tuple)) for kind in held):
+            return list(map(within, value))
     return value

@@ -1,6 +1,7 @@
 """Running jobs on threads, a bounded number ahead of whoever takes their results in order."""
 
 import atexit
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, wait
@@ -26,7 +27,7 @@ def read_ahead(
     An error arrives in its turn, whether a job raised it or `jobs` did.
     """
     futures: deque[Future[T]] = deque()
-    unfinished = _unfinished()
+    unfinished, parent = _unfinished(), os.getpid()
 
     def submit(count: int) -> None:
         nonlocal jobs
@@ -44,6 +45,11 @@ def read_ahead(
     with ThreadPool(threads, "wids-loader") as pool:
         submit(threads + _SPARE_JOBS)
         while futures:
+            if os.getpid() != parent:
+                raise RuntimeError(
+                    "This pass over a Loader began before a fork, and its threads stayed in the "
+                    "parent process. Begin a new loop over the loader in the child."
+                )
             result = futures[0].result() if futures[0].done() else result_of(futures[0])
             futures.popleft()
             submit(1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sized
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -18,6 +19,18 @@ from wids.sampling.setting import Setting
 from wids.sampling.share import Progress, Share, Tail
 from wids.sampling.shuffle import Ints, derive
 from wids.sampling.wrappers import reader_of
+
+
+@dataclass
+class _Planned:
+    """The work done so far. Copies of a sampler, such as a `Loader` makes, share it."""
+
+    counts: dict[int, int] = field(default_factory=dict)
+    """How many batches each epoch needs."""
+    grouped: tuple[int, Batches] | None = None
+    """The latest epoch, and its batches."""
+    halved: tuple[tuple[int, int], Batches] | None = None
+    """The latest epoch and number of batches, and the batches once there are that many."""
 
 
 class BucketBatchSampler(RankedSampler[list[int], Plan]):
@@ -83,9 +96,7 @@ class BucketBatchSampler(RankedSampler[list[int], Plan]):
         if sizes is not None:
             values, sizes_digest = read_sizes(sizes, len(dataset), max_size)
         self._limits = Limits(labels, values, most, max_size, bool(pack))
-        self._counts: dict[int, int] = {}
-        self._grouped: tuple[int, Batches] | None = None
-        self._halved: tuple[tuple[int, int], Batches] | None = None
+        self._planned = _Planned()
         settings = (
             f"batches buckets={labels_digest} sizes={sizes_digest} "
             f"batch_size={batch_size and most} max_size={max_size} pack={bool(pack)} "
@@ -146,19 +157,22 @@ class BucketBatchSampler(RankedSampler[list[int], Plan]):
         return order.samples_of(numbers)
 
     def _batches(self, share: Share) -> Batches:
-        if self._halved is None or self._halved[0] != (share.epoch, share.size):
-            halved = split_until(self._group(share.epoch), share.size, derive(self.seed, "halves"))
-            self._halved = (share.epoch, share.size), halved
-        return self._halved[1]
+        halved = self._planned.halved
+        if halved is None or halved[0] != (share.epoch, share.size):
+            batches = split_until(self._group(share.epoch), share.size, derive(self.seed, "halves"))
+            halved = self._planned.halved = (share.epoch, share.size), batches
+        return halved[1]
 
     def _count(self, epoch: int) -> int:
         """Return how many batches an epoch needs."""
-        if epoch not in self._counts:
-            self._counts[epoch] = len(self._group(epoch))
-        return self._counts[epoch]
+        counts = self._planned.counts
+        if epoch not in counts:
+            counts[epoch] = len(self._group(epoch))
+        return counts[epoch]
 
     def _group(self, epoch: int) -> Batches:
-        grouped = self._grouped
+        grouped = self._planned.grouped
         if grouped is None or grouped[0] != epoch:
-            grouped = self._grouped = epoch, group(self._sharding.order(epoch), self._limits)
+            batches = group(self._sharding.order(epoch), self._limits)
+            grouped = self._planned.grouped = epoch, batches
         return grouped[1]

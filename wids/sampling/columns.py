@@ -16,6 +16,7 @@ def read_labels(buckets: ArrayLike, samples: int) -> tuple[Ints, str]:
     """Number the labels in order of first appearance. Return the numbers, and a digest."""
     import pyarrow as pa
 
+    _refuse_name("buckets", buckets)
     try:
         encoded = _encoded(buckets, samples)
     except pa.ArrowException as error:
@@ -33,8 +34,11 @@ def _encoded(buckets: ArrayLike, samples: int) -> Any:
         column = pa.chunked_array(buckets).combine_chunks()
     else:
         values = np.asarray(buckets)
+        if values.dtype.kind in "US":  # NumPy has turned a NaN among strings into "nan"
+            values = np.asarray(buckets, object)
         if values.ndim == 2:
-            values = np.unique(values, axis=0, return_inverse=True)[1].ravel()
+            numbers = np.column_stack([_encoded(each, samples).indices for each in values.T])
+            values = np.unique(numbers, axis=0, return_inverse=True)[1].ravel()
         _check_shape("buckets", values.shape, samples)
         column = pa.array(values, from_pandas=True)
     _check_shape("buckets", (len(column),), samples)
@@ -51,6 +55,7 @@ def _encoded(buckets: ArrayLike, samples: int) -> Any:
 
 def read_sizes(sizes: ArrayLike, samples: int, max_size: float | None) -> tuple[Floats, str]:
     """Return a copy of the sizes, and a digest that does not depend on their type."""
+    _refuse_name("sizes", sizes)
     try:
         # Adding 0 makes the copy, and turns -0.0 into 0.0.
         values = np.asarray(sizes, np.float64) + 0.0
@@ -70,6 +75,14 @@ def read_sizes(sizes: ArrayLike, samples: int, max_size: float | None) -> tuple[
             f"{values.max():.15g}, cut the samples and pass the cut sizes, or {_SELECT}."
         )
     return values, _digest(values)
+
+
+def _refuse_name(argument: str, column: object) -> None:
+    if isinstance(column, str):
+        raise TypeError(
+            f"{argument} takes a column's values, not its name. "
+            f"Pass dataset.table({column!r})[{column!r}]."
+        )
 
 
 def _check_shape(name: str, shape: tuple[int, ...], samples: int) -> None:

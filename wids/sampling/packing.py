@@ -1,7 +1,9 @@
 """Bin packing for many groups of samples at once, in rounds of NumPy calls.
 
 Packs are opened in waves. Each starts with a random sample, so that packs differ between epochs.
-In every round after that, it takes the largest samples that are left and fit in it.
+In every round after that, it takes the largest samples that are left and fit in it. Until one
+sample can fill it, a pack holds back room for a small one, so that it does not end with a gap that
+no sample fits.
 """
 
 import math
@@ -48,7 +50,7 @@ def pack(groups: Ints, sizes: Floats, max_size: float, most: int) -> Ints:
             numbers[taken] = packs[takers]
             np.add.at(offers, takers, units[taken])
             counts = np.bincount(takers, minlength=len(packs))
-            # A pack that got nothing never will, since samples only get fewer.
+            # A pack that got nothing is closed, since samples only get fewer.
             packs, offers, seats = (each[counts > 0] for each in (packs, offers, seats - counts))
     return numbers[places]
 
@@ -72,8 +74,19 @@ def _starters(groups: Ints, units: Ints, capacity: int, most: int) -> Ints:
     return runs(firsts, np.maximum(needed // _WAVE_PARTS, np.minimum(needed, _SMALLEST_WAVE)))
 
 
+def _held_back(keys: Ints, offers: Ints) -> Ints:
+    """Return the room that each pack keeps for its last sample, where no one sample can fill it."""
+    groups = offers >> _UNIT_BITS
+    firsts, ends = (keys.searchsorted(each << _UNIT_BITS) for each in (groups, groups + 1))
+    largest = _units(keys.take(firsts, mode="clip"))
+    small = _units(keys.take(firsts + (ends - firsts) * 9 // 10, mode="clip"))
+    room = _units(offers)
+    return np.where((room > largest) & (room >= 2 * small), small, 0)
+
+
 def _deal(keys: Ints, offers: Ints, seats: Ints) -> tuple[Ints, Ints]:
     """Give each offer of room a run of samples that fit. Return who takes which of `keys`."""
+    offers = offers + _held_back(keys, offers) * (seats > 1)
     takers = offers.argsort(kind="stable")
     offers = offers[takers]
     groups = offers >> _UNIT_BITS
