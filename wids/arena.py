@@ -23,7 +23,7 @@ from wids.process import per_process
 
 _HUGE_PAGE_BYTES = 2 << 20
 _ALIGN_FROM_BYTES = 16 << 20
-"""Aligned files can use huge pages, but the gap before each counts as one more map."""
+"""Aligned files can use huge pages, but the gap before each counts toward `vm.max_map_count`."""
 _MARGIN_BYTES = 1 << 16
 """Left empty at both ends, so that printing the array touches no file."""
 
@@ -125,6 +125,7 @@ def _spare_address_space() -> int:
     return max(0, limit)
 
 
-# Linux allows a process 65,530 maps, and each gap between two files is one too.
+# Linux allows a process 65,530 mappings (`vm.max_map_count`), and each gap between two files counts
+# as one.
 SHARDS = Arena(64 << 30, 10_000)
 INDEXES = Arena(8 << 30, 20_000)

@@ -41,15 +41,12 @@ def _parse_storage_options(
 
 
 def parse_size(text: str) -> int:
-    import humanfriendly
+    from wids.cache.directory import as_bytes
 
     try:
-        return int(float(text))
-    except (ValueError, OverflowError):
-        try:
-            return int(humanfriendly.parse_size(text))
-        except humanfriendly.InvalidSize:
-            raise click.BadParameter(f"{text!r} is no size. Give one such as 500MB.") from None
+        return as_bytes(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is no size. Give one such as 500MB.") from None
 
 
 def _combined(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:

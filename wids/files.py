@@ -33,7 +33,11 @@ class Stamp(NamedTuple):
         return cls(status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
 
     def settle(self) -> None:
-        """Wait out the file system's clock tick, within which a change would leave no trace."""
+        """Sleep until the file system's clock has moved past `ctime_ns`.
+
+        Timestamps are coarse, so a second write within the same tick would leave the stamp as it
+        is.
+        """
         tick = 0.011 if self.ctime_ns % 10**9 else 2.0
         age = time.time() - self.ctime_ns / 1e9
         if -tick < age < tick:
@@ -61,14 +65,15 @@ def read_short(path: str | Path) -> bytes:
 
 
 def map_file(file: BinaryIO) -> mmap.mmap | bytes:
-    """Map a whole file read-only. On POSIX the map holds no file descriptor."""
+    """Memory-map a whole file read-only. On POSIX the mapping holds no file descriptor."""
     size = os.fstat(file.fileno()).st_size
     if size == 0:
         return b""
     if sys.platform == "win32":
         return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
-    # Python's own file maps keep a descriptor each, and ImageNet alone has more shards than the
-    # usual limit. So Python reserves and owns the addresses, and the file is mapped over them.
+    # A Python `mmap` of a file keeps a file descriptor, and ImageNet alone has more shards than the
+    # usual `ulimit -n`. So Python makes an anonymous mapping, and the file is mapped over it with
+    # MAP_FIXED.
     region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
     map_over(np.frombuffer(region, np.uint8).ctypes.data, size, file)
     return region

@@ -36,7 +36,7 @@ class MemberReader(Protocol):
         """Prove that the member is where its index says. This comes before any `read`."""
 
     def read(self, start: int, end: int, run_bytes: int) -> Piece:
-        """At least these bytes of the member. The `run_bytes` before them were read in order."""
+        """Return at least these bytes. `run_bytes` were read in order just before them."""
 
     def close(self) -> None: ...
 
@@ -55,7 +55,7 @@ class MemberFile(io.BufferedIOBase):
         self._position = 0
         self._size: int | None = None
         self._buffers: list[tuple[Piece, int]] = []
-        """Each with the start of the run of reads in order that it ends; the last used last."""
+        """Least recently used first. Each has the offset at which its sequential reads began."""
         self._failure: Exception | None = None
 
     def __repr__(self) -> str:
@@ -109,12 +109,15 @@ class MemberFile(io.BufferedIOBase):
         return self._position
 
     def read(self, size: int | None = -1) -> bytes:
+        """Return the next `size` bytes, or all the rest. Only the member's end makes it fewer."""
         return b"".join(self._take(size))
 
     def read1(self, size: int | None = -1) -> bytes:
+        """Like `read`, but with no `size` it returns one buffer's worth, not all the rest."""
         return self.read(io.DEFAULT_BUFFER_SIZE if size is None or size < 0 else size)
 
     def readinto(self, buffer: Any) -> int:
+        """Fill `buffer` with the next bytes, and return how many there were."""
         target, filled = memoryview(buffer).cast("B"), 0
         for part in self._take(len(target)):
             target[filled : (filled := filled + len(part))] = part
@@ -150,7 +153,7 @@ class MemberFile(io.BufferedIOBase):
         self._position = at
 
     def _bytes_at(self, at: int, wanted: int) -> memoryview:
-        """The bytes from `at` to the end of a buffer, which is fetched if there is none."""
+        """The bytes from `at` to the end of the buffer that holds it. Fetches one if none does."""
         buffers, run_start = self._buffers, at
         for place in range(len(buffers) - 1, -1, -1):
             (start, data), since = buffers[place]

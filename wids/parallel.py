@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar
 
 from wids.errors import ShardError, WidsError
 from wids.forking import allow_fork
-from wids.process import ThreadPool
+from wids.process import ThreadPool, usable_cores
 from wids.progress import ProgressBar
 
 
@@ -74,8 +74,7 @@ def worker_processes(count: int | None) -> Iterator[Executor]:
     """The command line's executor: by default, a process for each core that may be used."""
     from concurrent.futures import ProcessPoolExecutor
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = count or min(cores or 1, _MAX_DEFAULT_PROCESSES)
+    count = count or min(usable_cores(), _MAX_DEFAULT_PROCESSES)
     pool = ProcessPoolExecutor(count, initializer=_start_worker)
     try:
         yield pool

@@ -1,4 +1,4 @@
-"""Processes and threads."""
+"""Per-process state, and a thread pool that Ctrl-C can interrupt."""
 
 import os
 import threading
@@ -34,11 +34,17 @@ def per_process(make: Callable[[], T]) -> Callable[[], T]:
     return get
 
 
+def usable_cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @cache
 def reuse_large_buffers() -> None:
-    """Keep glibc from returning each batch's memory, only to fault the next in page by page.
+    """Stop glibc from handing each batch's memory back to the kernel, and faulting it in again.
 
-    It stops doing so for blocks up to the largest that it has freed. This one is never touched.
+    Freeing one 30 MB block raises glibc's `M_MMAP_THRESHOLD`, so later batches reuse the heap. The
+    block is never written to, so it takes no memory.
     """
     bytes(30 << 20)
 
@@ -46,8 +52,8 @@ def reuse_large_buffers() -> None:
 class ThreadPool(Executor):
     """An executor whose jobs run under `delay_fork`, on daemon threads that end when idle.
 
-    Leaving its `with` block abandons the jobs that are left: see `wids.waiting`. The standard pool
-    would finish them first, at exit too, and so ignore Ctrl-C for as long as a download takes.
+    Leaving its `with` block abandons the remaining jobs: see `wids.waiting`. `ThreadPoolExecutor`
+    would finish them first, also at exit, and so ignore Ctrl-C for as long as a download takes.
     """
 
     def __init__(self, threads: int, name: str = "wids-worker") -> None:

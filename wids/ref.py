@@ -45,7 +45,7 @@ class ShardRef:
         return replace(asked, **(self.grouping | asked.recorded())) if self.grouping else asked  # type: ignore[arg-type]
 
     def regrouping(self, asked: Rules) -> str:
-        """How the caller groups otherwise than `nsamples` was counted, and what to do; or ""."""
+        """For messages: how the caller's grouping differs from that of `nsamples`, or ""."""
         if asked.rename is not None:
             return (
                 "The count is of the names before rename=, which no descriptor can record. Name "

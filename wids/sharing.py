@@ -23,9 +23,10 @@ _MIN_SHARED_BYTES = 1 << 16
 class Shared(Generic[T]):
     """Holds NumPy and Arrow data, which a spawned worker can read and not change.
 
-    While `multiprocessing` starts a process, it pickles as the descriptor of an unnamed file, which
-    the child inherits. No clean-up can delete that file, and none is left behind. Any other pickle
-    may travel or be kept, so it names no file: it is what `portable` reduces the value to.
+    While `multiprocessing` starts a process, this pickles as the file descriptor of an unnamed
+    temporary file, which the child memory-maps. No clean-up job can delete that file, and none is
+    left behind. Any other pickle may be stored or sent to another machine, so it holds the value
+    itself, or `portable(value)` if that is given.
     """
 
     def __init__(self, value: T, portable: Callable[[T], Any] | None = None) -> None:

@@ -36,5 +36,10 @@ def _pick(alternatives: tuple[str, ...], fields: tuple[str, ...]) -> str:
 
 
 def to_tuple(*fields: FieldNames) -> ToTuple:
-    """A transform that picks fields into a tuple, as in `to_tuple("jpg;png;jpeg cls")`."""
+    """Return a transform that turns a sample into a tuple of the named fields.
+
+    In `to_tuple("jpg;png cls")`, spaces separate the tuple's items, and ";" separates alternatives,
+    of which the first that the sample has is taken. Case and a leading dot are ignored. Reading a
+    sample that lacks a field raises `SampleError`.
+    """
     return ToTuple(tuple(choice for names in fields or ("",) for choice in parse_fields(names)))

@@ -107,9 +107,14 @@ def named_by_command(url: str) -> str:
     return match[0] if (match := re.search(r"\b[a-z][a-z0-9]*://[^\s'\"]+", url)) else ""
 
 
+def is_named_by_hash(url: str) -> bool:
+    """Whether this is a published index or table, whose name holds a hash of its content."""
+    return bool(_INDEX_NAMED_BY_HASH.search(without_query(url)))
+
+
 def is_immutable(url: str) -> bool:
-    """Whether the name settles the content: a Hub commit, an object's version, an index's hash."""
-    if _INDEX_NAMED_BY_HASH.search(without_query(url)):
+    """Whether the content can never change: a Hub commit, an object version, a hashed index."""
+    if is_named_by_hash(url):
         return True
     in_hub, link = hub_path(url), _HUB_FILE.match(url)
     if re.fullmatch("[0-9a-f]{40}", in_hub.revision if in_hub else link[1] if link else ""):

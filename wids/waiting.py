@@ -75,11 +75,7 @@ class Wait:
 
 
 def wait_until(ready: Callable[[], object], what: str, seconds: float) -> bool:
-    """Ask `ready()` now and then every 50 ms. Return whether it came true within `seconds`.
-
-    if not wait_until(try_lock, f"another process to download {shard}", 60):
-        ...  # take over, or raise
-    """
+    """Ask `ready()` every 50 ms. Return whether it came true within `seconds`."""
     waiting = Wait(what)
     while not ready():
         if waiting.seconds >= seconds:
@@ -97,7 +93,7 @@ def result_of(future: Future[T], what: str = "") -> T:
 
 
 def stall_seconds(default: float = 30) -> float:
-    """How long a transfer, or another process's work, may make no headway."""
+    """How long a transfer, or another process's work, may go without progress."""
     return float(os.environ.get("WIDS_TIMEOUT") or default)
 
 

@@ -382,3 +382,9 @@ def test_an_omission_before_the_only_long_name_is_not_lost(server, folder):
     shard = write_tar(folder / "a.tar", [*members[:31], ("030.cls", b"7"), *members[31:]])
     write_side_file(shard, "hfutils", lambda member: member.name != "030.cls")
     assert fields_of(remote(server, "a.tar")[30]) == {".txt": b"", ".cls": b"7"}
+
+
+def test_a_server_that_tells_no_size_gets_no_hint_blamed(server, folder, caplog):
+    with_side_files(folder, "hfutils")
+    server.fault = lambda request: "no-length"
+    assert len(remote(server)) == 90 and "is not used" not in caplog.text

@@ -38,7 +38,8 @@ class Cache:
     def __init__(self, directory: str | os.PathLike[str] | None, size: float | str | None) -> None:
         chosen = directory or os.environ.get("WIDS_CACHE") or _default_directory()
         self.directory = os.path.abspath(os.path.expanduser(chosen))
-        limit = _parse_size(os.environ.get("WIDS_CACHE_SIZE") or None if size is None else size)
+        size = os.environ.get("WIDS_CACHE_SIZE") or None if size is None else size
+        limit = None if size is None else as_bytes(size)
         self.space = Space(_root_in(self.directory), limit)
         self._full_until = 0.0
 
@@ -108,9 +109,10 @@ def _root_in(directory: str) -> str:
     return f"{root}-{os.getuid()}" if os.access(directory, os.W_OK) else root
 
 
-def _parse_size(size: float | str | None) -> int | None:
-    if size is None:
-        return None
+def as_bytes(size: float | str) -> int:
+    """A number of bytes, given one or text such as "200GB" or "3e9"."""
+    with suppress(ValueError):
+        size = float(size)
     if isinstance(size, str):
         import humanfriendly
 

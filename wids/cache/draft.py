@@ -29,7 +29,7 @@ class NoRoomError(Exception):
 
 @dataclass(frozen=True)
 class Destination:
-    """An entry whose lock the caller holds, and the terms for filling it."""
+    """Where a download goes: a cache entry whose lock the caller holds, and how to fill it."""
 
     cache: Cache
     entry: CacheEntry
@@ -52,7 +52,7 @@ class Destination:
 
 
 class Draft:
-    """A copy being written. Its file's size is its reservation, which every process can see."""
+    """A copy being written. The size of its file tells other processes what room it reserves."""
 
     def __init__(self, destination: Destination) -> None:
         self._to = destination
@@ -117,7 +117,7 @@ class Draft:
 
     def _publish(self, draft: Path, provenance: Provenance) -> str:
         entry = self._to.entry
-        # Dated back, so that even a write in this same second shows.
+        # Set the mtime into the past, so that even a write in this same second changes it.
         written = int(time.time()) // 2 * 2 - 2
         os.utime(draft, (written, written))
         self._space.add(self.size)

@@ -14,7 +14,7 @@ KEEP_MARK = "keep"
 HASH = "[0-9a-f]{32}"
 _OUR_FILE = re.compile(rf"\d+-{HASH}-({HASH})?-\d+\.tar|v\d+[-\w]*\.(idx|list|copy)|{KEEP_MARK}")
 _MIN_OWN_MAP_BYTES = 256 << 10
-"""Once the arena is full, a smaller file is not worth one of the process's few maps."""
+"""Once the arena is full, smaller files are read, since a process can have only so many mmaps."""
 
 
 class Usage(NamedTuple):

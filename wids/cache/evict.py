@@ -21,9 +21,9 @@ RELEASE_SECONDS = 0.5
 
 _MAX_RESERVE_BYTES = 50 * 10**9
 _SPARE_PART = 50
-"""Listing a large cache is slow, so one eviction frees up to this part of it for those to come."""
+"""Listing a large cache is slow, so an eviction frees up to 1/50 of it more than it must."""
 _INDEX_PART = 10
-"""Indexes outlast shards while they take no more than this part of the cache."""
+"""Indexes are evicted after shards, as long as they take up no more than 1/10 of the cache."""
 _USED = attrgetter("used_ns")
 _LOCK_PATIENCE_SECONDS = 5.0
 _SHARD_DRAFT = re.compile(rf"({HASH})\.{HASH}")
@@ -100,7 +100,7 @@ class Space:
         return Outcome(max(0, lacking), draft_bytes, evictions)
 
     def add(self, size: int) -> None:
-        """Count a file before it appears: a total that is too high only costs a fresh count."""
+        """Add to the running total before a file appears. A total that is too high is harmless."""
         if (total := self._read_total()) is not None:
             self._write_total(total + size)
 

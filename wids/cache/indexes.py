@@ -80,7 +80,8 @@ class _Indexer:
         renamed = None
         name = f"v{container.VERSION}-{GROUPING_VERSION}-{rules.key_dot}-{rules.duplicates}"
         if rules.rename is not None:
-            # A function has no identity that lasts between runs, but its answers do.
+            # A `rename=` function cannot be recognised between runs, so the index is named by a
+            # hash of the names that it returns.
             listed = self._kept(
                 f"v{container.VERSION}.list",
                 lambda loaded: unpack_listing(loaded.buffer, self.stamp),

@@ -15,10 +15,11 @@ _MAX_IN_MEMORY = 16_384
 
 
 class SharedNotes:
-    """Texts by key. Those written before this object was made count for nothing.
+    """Short texts by key, which a dataset's processes share through the cache.
 
-    Workers that start during an outage must know that the host answered the workers before them,
-    and the Hub's quota does not allow each worker to resolve each shard. Make it in the parent.
+    Workers that start during an outage must know that the host answered earlier workers, and the
+    Hub's quota does not allow each worker to resolve each shard. Notes that are older than this
+    object are ignored, so make it in the parent process.
     """
 
     def __init__(self, cache: Cache) -> None:
@@ -39,7 +40,7 @@ class SharedNotes:
         if len(self._in_memory) < _MAX_IN_MEMORY or key in self._in_memory:
             self._in_memory[key] = text
         note = container.pack(_MAGIC, [repr(time.time()).encode(), text.encode()])
-        # Not through `Cache.save`: its lock would hold up the event loop, for a kilobyte at most.
+        # A note is a kilobyte at most. `Cache.save` would take a lock, and block the event loop.
         path = Path(self._cache.index_entry(f"note {key}").path, _FILE_NAME)
         with suppress(OSError):
             (drafts := self._cache.space.drafts).mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,5 @@
 """The indexes that descriptors name: fetched once, checked, and kept in the cache."""
 
-import re
 from typing import Literal
 
 from wids import limits, urls
@@ -18,7 +17,6 @@ from wids.ref import ShardRef
 Fetch = Literal["patiently", "quickly", "no"]
 
 _FILE_NAME = f"v1-{GROUPING_VERSION}-published.idx"
-_NAMED_BY_CONTENT = re.compile(r".*\.[0-9a-f]{16}\.idx")
 
 
 class UnansweredError(DownloadError):
@@ -83,10 +81,8 @@ def forget_published(store: Store, ref: ShardRef) -> None:
 
 def _entry(store: Store, ref: ShardRef) -> CacheEntry:
     # A name that holds the content's hash means the same under every signature.
-    bare = urls.without_query(ref.index)
-    return store.cache.index_entry(
-        f"published {bare if _NAMED_BY_CONTENT.fullmatch(bare) else ref.index}"
-    )
+    url = urls.without_query(ref.index) if urls.is_named_by_hash(ref.index) else ref.index
+    return store.cache.index_entry(f"published {url}")
 
 
 def _check_whole(index: ShardIndex) -> None:

@@ -32,7 +32,7 @@ _REFUTED = "v1-refuted.copy"
 
 
 class Store:
-    """Settings that pickle, and what one process has learnt under them."""
+    """Opens shards for one dataset. It pickles as its settings, without what it has learnt."""
 
     def __init__(
         self,
@@ -107,14 +107,18 @@ class Store:
         return self._marked(_find_copy(entry, lambda found: self._is_current(ref, found), None))
 
     def checked_version(self, url: str) -> tuple[int | None, str] | None:
-        """A remote file's size and the `digest` of its tag. Each process asks the origin once."""
+        """A remote file's size and the `digest` of its ETag. Each process asks the origin once.
+
+        None means that a cached copy may be used unchecked: the URL is immutable, or the host is
+        down.
+        """
         key = os.getpid(), url
         if key not in self._checked_versions and (version := self.remote.version(url)):
             self._checked_versions[key] = version.size, digest(version.tag)
         return self._checked_versions.get(key)
 
     def version(self, url: str) -> tuple[int | None, str]:
-        """`checked_version` for when no cached file can stand in, so that it waits or raises."""
+        """Like `checked_version`, but it waits out an outage or raises, and never returns None."""
         key = os.getpid(), url
         if key not in self._checked_versions:
             size, tag = self.remote.ask(url, lambda origin: origin.version())
@@ -141,7 +145,7 @@ class Store:
         self.cache.save(self.cache.index_entry(f"refuted {url}"), _REFUTED, os.urandom(16))
 
     def refutation(self, url: str) -> bytes:
-        """Empty at first, and different after each `refute_hint`."""
+        """A token for the versions of cached tables: empty at first, new after `refute_hint`."""
         return self.cache.index_entry(f"refuted {url}").read(_REFUTED)
 
     def _is_current(self, ref: ShardRef, found: Provenance) -> bool:

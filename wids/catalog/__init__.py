@@ -1,1 +1,1 @@
-"""What the user named to a list of shards, and each shard to its bytes and index."""
+"""From what the user named (descriptors, patterns, folders, lists) to a list of shards."""

@@ -23,7 +23,11 @@ def is_skipping(bad_shards: str) -> bool:
 
 
 def is_bad_shard(error: Exception) -> bool:
-    """Whether the file is to blame. An outage or a full disk would strike each rank differently."""
+    """Whether the shard's file is to blame.
+
+    An outage or a full disk is not: ranks would skip different shards, and disagree about
+    `len(ds)`.
+    """
     if not isinstance(error, DownloadError):
         return isinstance(error, BadShardError)
     from wids.remote.origin import DamagedShardError, MissingError

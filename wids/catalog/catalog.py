@@ -32,7 +32,7 @@ from wids.catalog.place import Place
 from wids.catalog.weights import shares_of
 from wids.errors import DescriptorError, ShardError, WidsError
 from wids.layout import Component, Layout
-from wids.process import in_threads
+from wids.process import in_threads, usable_cores
 from wids.progress import ProgressBar
 from wids.ref import ShardRef
 
@@ -108,14 +108,14 @@ class Catalog:
         self.counts[number], self._counted_by[number] = count, counted_by
 
     def hints(self) -> list[str]:
-        """The different values of `counted_by`."""
+        """The names of the hints that counts were taken from, as in `ShardRef.counted_by`."""
         return [] if self._counted_by is None else sorted(set(self._counted_by) - {""})
 
     def count_missing(self, store: Store, count: Callable[[int], int], skip_bad: bool) -> None:
-        """Call `count` with the number of each shard that has none, in parallel.
+        """Call `count` with the number of each shard that has no count, in parallel.
 
-        `skip_bad` removes the shards that prove bad. It also tries each local one whose size does
-        not vouch for it.
+        `skip_bad` removes the shards that prove bad. It also calls `count` on each local shard
+        whose entry gives no `filesize`, or another than the file has.
         """
 
         def attempt(number: int) -> int | WidsError:
@@ -133,9 +133,9 @@ class Catalog:
             is_due |= np.array([is_in_doubt(ref, store) for ref in self])
         if not (due := np.flatnonzero(is_due).tolist()):
             return
-        # More threads than cores only queue for the interpreter, unless they wait on a network.
+        # More threads than cores only wait for the GIL, unless they wait on a network.
         is_remote = store.local_path(self[due[0]].url) is None
-        threads = _THREADS if is_remote else min(_THREADS, os.cpu_count() or 1)
+        threads = _THREADS if is_remote else min(_THREADS, usable_cores())
         bad = set()
         with ProgressBar("Indexing", len(due), "shard") as bar:
             for number, found in zip(due, in_threads(attempt, due, threads), strict=True):
@@ -263,7 +263,7 @@ def _joined(listed: list[Any], store: Store, base: str) -> dict[str, Any]:
 
 
 def _refuse_dataset(value: Any) -> None:
-    """Taken for a list, it would be read from end to end."""
+    """A dataset is iterable, so it would be taken for a list, and read from end to end."""
     if hasattr(value, "sample_rows"):
         raise TypeError(
             "shards must be names, not an open dataset. For some of its samples, use ds.select. To "

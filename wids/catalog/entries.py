@@ -28,7 +28,10 @@ _CHUNK = 16
 
 
 class ShardEntries:
-    """Entries lie pickled in one bytes object, as forked workers copy each object they touch."""
+    """The entries of one shard list, pickled together in one bytes object.
+
+    Reference counting makes a forked worker copy the memory of each Python object that it touches.
+    """
 
     def __init__(self, entries: list[ShardEntry], place: Place) -> None:
         self.place = place

@@ -19,7 +19,7 @@ from wids.tar.header import BLOCK, is_header
 _BRACES = re.compile(r"\{[^{}]*(,|\.\.)[^{}]*}")
 _RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)(\.\.-?\d+)?}")
 _CHECK_ENDS_ABOVE = 100_000
-"""Listing more names takes seconds and gigabytes, which a slip of the finger should not cost."""
+"""Listing more names takes seconds and gigabytes, which a typo in a pattern should not cost."""
 
 
 def is_one_descriptor(name: str, store: Store) -> bool:

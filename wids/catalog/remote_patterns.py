@@ -36,7 +36,7 @@ def list_remote(url: str, store: Store) -> list[str]:
         found = [each for each in listed if urls.is_named_like_tar(each)]
         if not listed and not url.endswith("/"):
             return [url]
-    # The listing is the server's word, so it is held to the rules for descriptors.
+    # The names come from the server, so they are trusted no more than a remote descriptor's.
     listing = Place(urls.redact(url), file=url)
     return [listing.resolve(each) for each in found if not urls.file_name(each).startswith(".")]
 

@@ -36,7 +36,7 @@ from wids.tar.scan import scan
 
 _SHARDS_LOOKED_AT = 4
 _SMALL_DATASET_BYTES = 64 * 10**6
-"""So little is downloaded, which makes every figure exact."""
+"""A dataset up to this size is simply downloaded, which makes every figure exact."""
 _MAX_HINTS = 1000
 _MAX_HOPS = 100
 _FIRST_BYTES, _MOST_BYTES = 4 << 20, 32 << 20
@@ -45,7 +45,7 @@ _FIRST_BYTES, _MOST_BYTES = 4 << 20, 32 << 20
 class Look(NamedTuple):
     rows: ShardRows
     samples_per_byte: float
-    """Of the shard as it is stored."""
+    """Per byte of the shard as it is stored, which may be compressed."""
     is_whole: bool
 
 
@@ -58,7 +58,7 @@ class Glance:
         self._scratch = tempfile.TemporaryDirectory(prefix="wids-", ignore_cleanup_errors=True)
         self._looks: dict[int, Look | None] = {}
         self.is_estimate = False
-        """Whether the number of samples is."""
+        """Whether the number of samples is an estimate."""
 
     def __enter__(self) -> "Glance":
         return self
@@ -71,10 +71,10 @@ class Glance:
         return open_rows(shards, **options, count_remote=self._count)
 
     def is_needed(self) -> bool:
-        """Whether reading the dataset's own rows might download much."""
+        """Whether reading the dataset's own rows might download a lot."""
         catalog = self._opener.catalog
-        refs = list(filter(self._is_afar, catalog)) if catalog.names_urls() else []
-        return self.is_estimate or self._is_much(refs)
+        refs = list(filter(self._needs_download, catalog)) if catalog.names_urls() else []
+        return self.is_estimate or self._is_large(refs)
 
     def spread(self) -> list[ShardRows]:
         """The rows of a few shards that lie evenly apart."""
@@ -87,12 +87,12 @@ class Glance:
         self._looks.update(zip(due, counting.for_each(self._look, due), strict=True))
         looks = [self._looks[number] for number in chosen]
         if None in looks and not (self._skip_bad and any(looks)):
-            self._look(chosen[looks.index(None)])  # raises the error that `for_each` kept back
+            self._look(chosen[looks.index(None)])  # raises the error that `for_each` held back
         return list(filter(None, looks))
 
     def _count(self, opener: Opener, skip_bad: bool) -> None:
         self._opener, self._skip_bad, catalog = opener, skip_bad, opener.catalog
-        refs = {n: ref for n, ref in opener.uncounted_remote().items() if self._is_afar(ref)}
+        refs = {n: ref for n, ref in opener.uncounted_remote().items() if self._needs_download(ref)}
         if not refs:
             return
         indexes = opener.downloads.unpublished
@@ -107,7 +107,7 @@ class Glance:
         if refs and len(hinted) == _MAX_HINTS:
             self.is_estimate = True
             catalog.counts[list(refs)] = round(catalog.counts[list(hinted)].mean())
-        elif self._is_much(list(refs.values())):
+        elif self._is_large(list(refs.values())):
             self._estimate(refs)
         opener.count_remote(skip_bad)
 
@@ -121,26 +121,26 @@ class Glance:
             catalog.counts[number] = round(size * (look.samples_per_byte if look else density))
             self.is_estimate |= not (look and look.is_whole)
 
-    def _is_afar(self, ref: ShardRef) -> bool:
+    def _needs_download(self, ref: ShardRef) -> bool:
         store = self._opener.store
         is_published = ref.index and not self._opener.rules.rename
         return not (is_published or store.local_path(ref.url) or store.has_copy(ref))
 
-    def _is_much(self, refs: Sequence[ShardRef]) -> bool:
+    def _is_large(self, refs: Sequence[ShardRef]) -> bool:
         size = counting.total_bytes(self._opener.store, refs)[0]
         return (size or 0) > _SMALL_DATASET_BYTES
 
     def _look(self, number: int) -> Look:
         opener = self._opener
         store, indexes, ref = opener.store, opener.downloads.unpublished, opener.catalog[number]
-        if not self._is_afar(ref):
+        if not self._needs_download(ref):
             return Look(self._rows_of(opener.catalog.only(number), store, "auto"), 0, True)
         ref = replace(ref, md5sum="")
         size = store.version(ref.url)[0] or 0
-        kept = indexes.find(ref, _MAX_HOPS) if indexes.applies_to(ref) else None
-        if kept and kept.is_rangeable:
-            rows = self._by_range(number, kept.index.count, store)
-            return Look(rows, len(rows) / kept.stored_bytes, True)
+        cached = indexes.find(ref, _MAX_HOPS) if indexes.applies_to(ref) else None
+        if cached and cached.is_rangeable:
+            rows = self._by_range(number, cached.index.count, store)
+            return Look(rows, len(rows) / cached.stored_bytes, True)
         look = self._at_beginning(number, ref, _FIRST_BYTES, size)
         if look is None or (len(look.rows) < self._samples and not look.is_whole):
             look = self._by_hopping(number, ref) or self._at_beginning(

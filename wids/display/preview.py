@@ -36,10 +36,15 @@ def preview(
     overwrite: bool = False,
     **options: Any,
 ) -> None:
-    """Write an HTML page about a dataset, or what `ShardListDataset(shards, **options)` would open.
+    """Write a self-contained HTML page to `output`, with a dataset's summary and some samples.
 
-    It shows the samples with these `keys`; or else `count` samples, the first or a random choice
-    by `seed`. A file that is not an earlier preview is replaced only with `overwrite=True`.
+    Args:
+        shards: A dataset or a view, or whatever `ShardListDataset` takes.
+        count: How many samples to show.
+        seed: Choose them at random with this seed. None shows the first ones.
+        keys: Show the samples with these keys instead.
+        overwrite: Replace `output` even if it is not an earlier preview.
+        options: As for `ShardListDataset`, where `shards` is not yet a dataset.
     """
     path = output_path(os.fspath(output))
     if not overwrite and not _is_replaceable(path):

@@ -124,9 +124,10 @@ class Summary:
 def opened(
     shards: Shards | HasRows, options: Mapping[str, Any], samples: int | None
 ) -> Iterator[tuple[Rows, Glance | None]]:
-    """The rows, and a glance at so many `samples` if reading the rows might download much.
+    """The dataset's rows, and a `Glance` if reading those rows might download a lot.
 
-    With `samples=None` the rows are opened as a dataset's are, whatever that takes.
+    The glance takes at least `samples` from each shard that it looks at. With `samples=None` there
+    is no glance, and the rows are opened as a dataset's are, even if that takes downloads.
     """
     if isinstance(shards, HasRows):
         refuse_options(options)
@@ -143,11 +144,15 @@ def opened(
 def summarize(
     shards: Shards | HasRows, *, max_shards: int | None = _MAX_SHARDS, **options: Any
 ) -> Summary:
-    """Describe a dataset, a view, or what `ShardListDataset(shards, **options)` would open.
+    """Return a `Summary` of a dataset's size and fields, which prints as `widsindex info` does.
 
-    Fields are counted from the indexes of up to `max_shards` shards, evenly spread. Of large remote
-    shards that have none, only a few are looked at, and `estimates` says what is then not exact.
-    None counts every shard and its fields, whatever it takes, and 0 every shard and no fields.
+    `shards` is a dataset or a view, or whatever `ShardListDataset(shards, **options)` takes.
+
+    Fields are counted from the indexes of up to `max_shards` shards, spread evenly over the
+    dataset. Where large remote shards have no index, only a few are sampled, and
+    `Summary.estimates` names the figures that are then estimates. `max_shards=None` counts the
+    samples and fields of every shard, even if that takes downloads. 0 counts the samples of every
+    shard, and no fields.
     """
     with opened(shards, options, _SAMPLES_LOOKED_AT if max_shards else None) as (rows, glance):
         return summarize_rows(rows, glance, max_shards)
@@ -246,7 +251,7 @@ def _count_fields(examined: Sequence[tuple[Rows, list[int]]]) -> list[FieldTotal
 def _add_fields(
     index: ShardIndex, table: NDArray[np.uint32], counts: Counter[bytes], sizes: Counter[bytes]
 ) -> None:
-    """`table` has the rows of the index that count."""
+    """`table` holds those rows of the index that are to be counted."""
     member_bytes = index.spans[:, 1] - index.spans[:, 0]
     firsts, shape_numbers = table[:, 0], table[:, 1]
     bounds = np.bincount(shape_numbers).cumsum()[:-1]

@@ -1,9 +1,11 @@
-"""Checking what a hint claims against the tar's own headers.
+"""Checking a hint's offsets against the tar's own headers.
 
-A gap is the bytes between two listed members. It must hold the second one's headers and nothing
-else that belongs to a sample. If all gaps do, the hint has invented nothing and omitted nothing.
-Each read checks the gap before its member. A member that was omitted makes a gap larger than the
-others, so those are checked beforehand, with the ends of the shard and a few in between.
+A *gap* is the bytes between two members that the hint lists. It must hold the second member's
+headers, and no other member of a sample. If all gaps do, the hint has invented and omitted nothing.
+
+Each read checks the gap before its member. That cannot find an omitted member in time, but an
+omission makes a gap larger than the usual ones. So before any read, wids checks each larger gap, a
+usual one, both ends of the shard and a few places in between.
 """
 
 import io
@@ -49,7 +51,10 @@ def gap_starts(spans: Ints) -> Ints:
 
 
 def places_in(hint: Hint, size: int) -> Ints:
-    """Where a hint of offsets has headers, and then its end. That must suit the shard's size."""
+    """The offsets at which a hint has headers, and then its last member's end.
+
+    Raises `HintError` if that end does not fit a shard of `size` bytes.
+    """
     starts = hint.sample_starts if hint.members is None else gap_starts(hint.members.spans)
     if starts is None:
         raise HintError("it has no offsets")
@@ -60,7 +65,7 @@ def places_in(hint: Hint, size: int) -> Ints:
 
 
 def odd_gaps(members: Members) -> Ints:
-    """The members whose gap is larger than that of others with such a name."""
+    """The members whose gap is larger than the smallest among those with similar names."""
     gaps, classes = _gaps_by_class(members)
     return np.concatenate([each[gaps[each] > gaps[each].min()] for each in classes])
 

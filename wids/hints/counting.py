@@ -15,7 +15,7 @@ from wids.cache.store import Store
 from wids.catalog.bad_shards import unless_bad
 from wids.errors import DuplicateMemberError
 from wids.hints import claims
-from wids.hints.beside import may_have_hints, scope_of
+from wids.hints.finder import may_have_hints, scope_of
 from wids.hints.formats import COUNTS, OFFSETS, SIZES, Hint, HintError
 from wids.hints.headers import RemoteTar, TooDenseError
 from wids.hints.indexes import RemoteIndexes
@@ -57,8 +57,8 @@ def count_shards(
     A hint costs one request, and one more for the shard's size if it has offsets. `skip_bad` makes
     sure of each shard's end marker. `hop` indexes the shards that have no hint, where that can be.
     """
-    kept = indexes.all_kept(refs)
-    exact = [Count(each.index.count) if each and each.is_exact else None for each in kept]
+    cached = indexes.all_cached(refs)
+    exact = [Count(each.index.count) if each and each.is_exact else None for each in cached]
     has_other_ranks = launched()[0] > 1
     if all(exact) and not has_other_ranks:
         return exact
@@ -75,7 +75,7 @@ def count_shards(
                 "believe it, so the ranks would disagree about len(ds), and hang. Correct or "
                 "delete that file, or write a descriptor with `widsindex create`."
             )
-        indexes.beside.set_aside(url, HintError(said))
+        indexes.finder.set_aside(url, HintError(said))
     counts = [known or claimed for known, claimed in zip(exact, hinted, strict=True)]
 
     def by_index(at: int) -> Count | None:
@@ -169,7 +169,6 @@ class _Counter:
         """Count as a machine with an empty cache would, unless the host cannot be reached."""
         if not self._is_offline():
             self._last = {}
-            self._entry.delete()
 
     def count_all(self) -> list[Count | None]:
         """Requests go out in batches. One thread parses, since more would only wait for the GIL."""
@@ -177,15 +176,15 @@ class _Counter:
             return self.last_counts()
         counts = self._still_valid()
         due = [ref for ref in self._refs if ref.url not in counts and may_have_hints(ref)]
-        beside = self._indexes.beside
-        beside.look(due)
+        finder = self._indexes.finder
+        finder.look(due)
         by_scope: dict[str, list[ShardRef]] = {}
         for ref in due:
             by_scope.setdefault(scope_of(ref), []).append(ref)
         with ProgressBar("Counting", len(due), "shard") as bar:
             for refs in by_scope.values():
                 for kind in self._kinds_that_count(refs[0], refs[-1]):
-                    for batch in beside.in_batches([r for r in refs if r.url not in counts], kind):
+                    for batch in finder.in_batches([r for r in refs if r.url not in counts], kind):
                         counts |= (found := self._count_batch(batch, kind))
                         bar.update(len(found))
         listed = [counts.get(ref.url) for ref in self._refs]
@@ -214,13 +213,13 @@ class _Counter:
 
     def _count_batch(self, refs: Sequence[ShardRef], kind: str) -> dict[str, Count]:
         def count(ref: ShardRef) -> Count | None:
-            for url, hint in self._indexes.beside.hints(ref, [kind]):
+            for url, hint in self._indexes.finder.hints(ref, [kind]):
                 try:
                     if samples := self._claimed(ref, hint):
                         version = self._store.version(ref.url) if kind in OFFSETS else None
                         return Count(samples, kind if kind == SIZES else f"{{stem}}{kind}", version)
                 except (HintError, DuplicateMemberError) as error:
-                    self._indexes.beside.set_aside(url, error)
+                    self._indexes.finder.set_aside(url, error)
             return None
 
         if kind in OFFSETS or self._skip_bad:
@@ -236,16 +235,17 @@ class _Counter:
 
     def _kinds_that_count(self, first: ShardRef, last: ShardRef) -> list[str]:
         """Cheapest first. A tool that omits or regroups members does so in every shard."""
-        found = self._indexes.beside.kinds(first)
+        found = self._indexes.finder.kinds(first)
         counts = [kind for kind in (SIZES, *COUNTS) if kind in found]
         return counts + [k for k in OFFSETS if self._holds(first, k) or self._holds(last, k)]
 
     def _holds(self, ref: ShardRef, kind: str) -> bool:
         """Whether the shard has such a hint, and its own headers confirm it."""
-        for url, hint in self._indexes.beside.hints(ref, [kind]):
+        for url, hint in self._indexes.finder.hints(ref, [kind]):
             try:
                 with suppress(TooDenseError, NoRangesError, DamagedError, MissingError):
-                    shard = self._remote_tar(ref)
+                    if not (shard := self._remote_tar(ref)).size:
+                        return False  # the server tells no size, which is not the hint's fault
                     starts = claims.places_in(hint, shard.size)
                     if hint.members is None:
                         claims.check_sample_starts(shard, starts)
@@ -253,7 +253,7 @@ class _Counter:
                         claims.check_members(shard, self._indexes.in_samples(ref, hint.members))
                     return True
             except HintError as error:
-                self._indexes.beside.set_aside(url, error)
+                self._indexes.finder.set_aside(url, error)
         return False
 
     def _claimed(self, ref: ShardRef, hint: Hint) -> int:

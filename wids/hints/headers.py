@@ -16,9 +16,9 @@ from wids.remote.origin import DamagedError, Version
 WINDOW_BYTES = 16 << 10
 """One hop's request. It holds the small members that follow a large one, and the next header."""
 HOP_BYTES = 1 << 20
-"""Hops wait for each other, so each must skip this much on average to beat a download."""
+"""Each hop waits for the last, so it must skip this much on average to beat a download."""
 FREE_HOPS = 16
-"""Small members may come first."""
+"""Hops that need not skip that much, since a shard may begin with small members."""
 
 
 class TooDenseError(Exception):
@@ -26,10 +26,11 @@ class TooDenseError(Exception):
 
 
 class RemoteTar:
-    """Enough of a seekable file for `scan`. It keeps what it fetches, and fetches what it lacks.
+    """Enough of a seekable file for `scan`. It fetches by range what is read, and keeps it.
 
-    Past `free_hops`, hops must pay for themselves by the bytes that they skip, or it raises
-    `TooDenseError`. `beat` is called after each reply.
+    A *hop* is one such request. After `free_hops`, it allows one for each `HOP_BYTES` of the shard
+    that it has passed, up to `most_hops`, and then raises `TooDenseError`. `beat` is called after
+    each reply.
     """
 
     def __init__(

@@ -21,7 +21,7 @@ from wids.cache.store import Store
 from wids.catalog.bad_shards import unless_bad
 from wids.errors import BadShardError, DuplicateMemberError
 from wids.hints import claims
-from wids.hints.beside import Beside
+from wids.hints.finder import HintFinder
 from wids.hints.formats import OFFSETS, Hint, HintError
 from wids.hints.headers import FREE_HOPS, HOP_BYTES, WINDOW_BYTES, RemoteTar, TooDenseError
 from wids.hints.leading import leading_members
@@ -37,18 +37,19 @@ from wids.tar.scan import scan
 
 logger = logging.getLogger("wids")
 
-_KEPT = re.compile(rf"v1-{GROUPING_VERSION}-(\d+)-(\w+)\.idx")
+_FILE_NAME = re.compile(rf"v1-{GROUPING_VERSION}-(\d+)-(\w+)\.idx")
 _MIN_HOPPED_BYTES = 4 << 20
 """A smaller shard is downloaded in the time of a few requests."""
 _FAR_APART_BYTES = 256 << 10
 """Where a hint tells where headers are, they are fetched at once, which is cheaper than hopping."""
 _MAX_NAMED_HEADERS, _MAX_UNNAMED_HEADERS = 1024, 4096
-"""Past the first, a hint that has names is checked read by read. The second bounds the memory."""
+"""The most headers to fetch ahead. A hint that lists more members by name is instead checked in
+each read. One without names cannot be, so its limit only bounds the memory."""
 _MAX_LEADING_HOPS = 200
 
 
 @dataclass(frozen=True)
-class Kept:
+class CachedIndex:
     index: ShardIndex
     stored_bytes: int
 
@@ -67,7 +68,7 @@ class RemoteIndexes:
     """Threads may share this."""
 
     def __init__(self, store: Store, rules: Rules) -> None:
-        self.store, self.rules, self.beside = store, rules, Beside(store)
+        self.store, self.rules, self.finder = store, rules, HintFinder(store)
 
     def applies_to(self, ref: ShardRef) -> bool:
         """Whether it is remote, can be asked its version, and has no index or checksum to go by."""
@@ -82,45 +83,45 @@ class RemoteIndexes:
         unless ranges are `required`.
         """
         ref = replace(ref, md5sum="") if required else ref
-        kept = self.find(ref) if self.applies_to(ref) else None
-        if not (kept and kept.is_rangeable):
+        cached = self.find(ref) if self.applies_to(ref) else None
+        if not (cached and cached.is_rangeable):
             return None
-        ref.check_size(kept.stored_bytes)
-        if kept.is_exact:
-            ref.check_count(kept.index.count, self.rules)
-        if ref.nsamples in (None, kept.index.count):
-            return kept.index
+        ref.check_size(cached.stored_bytes)
+        if cached.is_exact:
+            ref.check_count(cached.index.count, self.rules)
+        if ref.nsamples in (None, cached.index.count):
+            return cached.index
         if required:
             raise HintError(
-                f"{ref.label} holds {kept.index.count} samples by the offsets that another tool "
+                f"{ref.label} holds {cached.index.count} samples by the offsets that another tool "
                 f"left beside it, but {ref.count_claim()}. Correct whichever is stale."
             )
         return None
 
-    def kept(self, ref: ShardRef) -> Kept | None:
+    def cached(self, ref: ShardRef) -> CachedIndex | None:
         """Costs a request for the shard's version, but only if the cache has an index."""
         entry = self._entry(ref)
-        for match in filter(None, map(_KEPT.fullmatch, entry.files())):
+        for match in filter(None, map(_FILE_NAME.fullmatch, entry.files())):
             size, tag = self.store.checked_version(ref.url) or (None, match[2])
             if tag == match[2] and size in (None, int(match[1])):
                 with suppress(DamagedIndexError):
                     index = ShardIndex(*entry.load(match[0]))
-                    return None if seems_cut(index, ref) else Kept(index, int(match[1]))
+                    return None if seems_cut(index, ref) else CachedIndex(index, int(match[1]))
         return None
 
-    def all_kept(self, refs: Sequence[ShardRef]) -> list[Kept | None]:
-        """`kept` for many shards, with their requests made together. A missing one has None."""
+    def all_cached(self, refs: Sequence[ShardRef]) -> list[CachedIndex | None]:
+        """`cached` for many shards, with their requests made together. A missing one has None."""
         held = {ref.url for ref in refs if self._entry(ref).files()}
         self.store.prefetch_versions(url for url in held if not urls.is_immutable(url))
-        return [unless_bad(self.kept, ref) if ref.url in held else None for ref in refs]
+        return [unless_bad(self.cached, ref) if ref.url in held else None for ref in refs]
 
-    def find(self, ref: ShardRef, most_hops: float = math.inf) -> Kept | None:
-        """The kept index, or else one by a hint or by hopping. None if only a download will do."""
-        if kept := self.kept(ref):
-            return kept
+    def find(self, ref: ShardRef, most_hops: float = math.inf) -> CachedIndex | None:
+        """The cached index, or one from a hint or by hopping. None if only a download will do."""
+        if cached := self.cached(ref):
+            return cached
         with self.store.cache.lock(self._entry(ref), f"index {ref.label}") as lock:
-            if kept := self.kept(ref):
-                return kept
+            if cached := self.cached(ref):
+                return cached
             size, tag = self.store.version(ref.url)
             if not size or urls.is_chained(ref.url):
                 return None
@@ -133,18 +134,18 @@ class RemoteIndexes:
 
     def keep(self, ref: ShardRef, copy: ShardFile, index: ShardIndex) -> None:
         """Keep the index of a download, so that its eviction does not bring another full pass."""
-        kept = self.kept(ref)
-        if kept and not kept.index.lists_the_same(index):
+        cached = self.cached(ref)
+        if cached and not cached.index.lists_the_same(index):
             self.forget(ref)
-        elif kept and kept.is_exact and not copy.is_new:
+        elif cached and cached.is_exact and not copy.is_new:
             return
         size, tag, _ = copy.provenance
         self._save(ref, size, tag, index.published(OffsetReader(copy.file), ""))
 
     def forget(self, ref: ShardRef) -> None:
-        """Drop a kept index that the shard has contradicted, and all that was derived from it."""
-        if kept := self.kept(ref):
-            if not kept.is_exact:
+        """Drop a cached index that the shard has contradicted, and all that was derived from it."""
+        if cached := self.cached(ref):
+            if not cached.is_exact:
                 logger.warning("The index that another tool left beside %s is stale.", ref.label)
             self.store.refute_hint(ref.url)
             self._entry(ref).delete()
@@ -161,14 +162,14 @@ class RemoteIndexes:
         return self._save(ref, shard.size, tag, index.published(reader, "")).index
 
     def in_samples(self, ref: ShardRef, members: Members) -> Members:
-        kept = members.keep(find_key_ends(members.names, ref.rules(self.rules).key_dot) >= 0)
-        if not len(kept.spans):
+        grouped = members.keep(find_key_ends(members.names, ref.rules(self.rules).key_dot) >= 0)
+        if not len(grouped.spans):
             raise HintError("it lists no sample")
-        return kept
+        return grouped
 
     def _make(self, ref: ShardRef, shard: RemoteTar) -> bytes | None:
         is_located = False
-        for url, hint in self.beside.hints(ref, OFFSETS):
+        for url, hint in self.finder.hints(ref, OFFSETS):
             try:
                 if is_located := self._fetch_headers(shard, hint):
                     break
@@ -180,7 +181,7 @@ class RemoteIndexes:
                     claims.check_members(shard, members)
                     return data
             except (HintError, DuplicateMemberError, TooDenseError) as error:
-                self.beside.set_aside(url, error)
+                self.finder.set_aside(url, error)
         least_bytes = max(_MIN_HOPPED_BYTES, ((ref.nsamples or 0) - FREE_HOPS) * HOP_BYTES)
         if not is_located and shard.size < least_bytes:
             return None
@@ -190,7 +191,10 @@ class RemoteIndexes:
         return index.published(OffsetReader(shard.file), "")
 
     def _fetch_headers(self, shard: RemoteTar, hint: Hint) -> bool:
-        """Fetch the headers of large members. The scan then takes nothing on the hint's word."""
+        """If members are large, fetch all their headers at once, and return True.
+
+        The scan then reads those headers, so the hint only saves requests and need not be trusted.
+        """
         starts = claims.places_in(hint, shard.size)
         most = _MAX_UNNAMED_HEADERS if hint.members is None else _MAX_NAMED_HEADERS
         if len(starts) > most or len(starts) * _FAR_APART_BYTES > shard.size:
@@ -206,11 +210,11 @@ class RemoteIndexes:
             group(members, rules, ref.label), About(size, rules.recorded()), ref.label
         )
 
-    def _save(self, ref: ShardRef, size: int, tag: str, data: bytes) -> Kept:
+    def _save(self, ref: ShardRef, size: int, tag: str, data: bytes) -> CachedIndex:
         entry, name = self._entry(ref), f"v1-{GROUPING_VERSION}-{size}-{tag}.idx"
         loaded = self.store.cache.save(entry, name, data)
         entry.delete(but=[name])
-        return Kept(ShardIndex(*loaded), size)
+        return CachedIndex(ShardIndex(*loaded), size)
 
     def _entry(self, ref: ShardRef) -> CacheEntry:
         return self.store.cache.index_entry(f"remote {ref.url} {ref.rules(self.rules).recorded()}")

@@ -1,4 +1,4 @@
-"""Signs, in a shard's fields alone, that its grouping is not what its maker meant."""
+"""Guessing from a shard's field names that its members are grouped into the wrong samples."""
 
 import re
 from collections import Counter
@@ -24,7 +24,7 @@ class Doubt(NamedTuple):
     kind: str
     """Its name among the findings of `verify`."""
     shape_numbers: list[int]
-    """The shapes that raise it."""
+    """The shapes that give rise to the doubt."""
 
 
 EXPLANATIONS = {

@@ -181,7 +181,8 @@ def _settle_repeats(
     ]
     field_set = set(fields.values())
     if all(len(run) == len({fields[at] for at in run}) == len(field_set) for run in runs):
-        # The key returns whole each time, which WebDataset reads as another sample.
+        # The key comes back with all its fields each time, which WebDataset reads as another
+        # sample.
         for run in runs:
             leaders[run] = run[0]
         return None

@@ -10,7 +10,7 @@ from wids.tar.names import NameCodec
 Rename = Callable[[str], str | None]
 
 GROUPING_VERSION = 2
-"""In the names of cached files that hold samples, so that none outlives a change of the rules."""
+"""Part of the names of cached indexes. Raise it when grouping changes, so they are made again."""
 
 CHOICES = {"duplicates": ("error", "first", "last", "split"), "key_dot": ("first", "last")}
 """The options that a descriptor can record. The first choice of each is its default."""

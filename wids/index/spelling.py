@@ -42,7 +42,8 @@ def find_halves(
     for key, path, number in zip(keys.split(b"\0"), paths, shape_numbers.tolist(), strict=False):
         fields = shapes[number]
         other, held = latest.get(path, (key, fields))
-        # One path is two samples only if it returns whole, or under "split" repeats a field.
+        # Two spellings are separate samples only if each has all the fields, or, under "split", if
+        # they share a field.
         if other != key and (fields.isdisjoint(held) if is_split else fields != held):
             return other, key
         latest[path] = key, fields

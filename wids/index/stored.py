@@ -235,7 +235,7 @@ def parse_shape(text: bytes) -> Shape:
 
 
 def check_start(member_start: int) -> int:
-    """Where the bytes that vouch for a member begin: at the header before its data."""
+    """Where the bytes that a member's hash covers begin: at the tar header before its data."""
     return max(0, member_start - BLOCK)
 
 

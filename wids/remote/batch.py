@@ -1,8 +1,9 @@
 """Many range requests at once, retried in rounds.
 
-A round sends all that are left over a fixed number of lanes. A lane that meets a fault of the host
-closes for the rest of the round. So a round on a silent host lasts one timeout however many
-requests there are, and a struggling host gets fewer at once.
+A *lane* is a coroutine that takes requests from a queue and makes them one after another. A round
+sends all remaining requests over a fixed number of lanes. A lane stops for the rest of the round
+when the host fails it. So a round on a silent host lasts one timeout however many requests there
+are, and a struggling host gets fewer at once.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""One dataset's dealings with origins: finding each URL's back end, and asking with retries."""
+"""One dataset's requests: choosing each URL's back end, and calling it with retries."""
 
 import asyncio
 import logging
@@ -57,13 +57,13 @@ class Remote:
 
     @delay_fork()
     def ask(self, url: str, question: Callable[[Origin], T]) -> T:
-        """Put a question to the origin of `url`, trying again after passing faults."""
+        """Return `question(origin)` for the origin of `url`, retrying after temporary faults."""
         origin = self.origin(url)
         return Retry(origin).persist(lambda: question(origin))
 
     @delay_fork()
     def ask_if_reachable(self, url: str, question: Callable[[Origin], T]) -> T | None:
-        """Ask for what the cache can stand in for. None if the host is down or turns us away."""
+        """Like `ask`, for when a cached answer exists. None if the host is down or refuses us."""
         origin = self.origin(url)
         if time.monotonic() < origin.host.offline_until:
             return None
@@ -81,10 +81,11 @@ class Remote:
     def ask_all_once(
         self, names: Sequence[str], question: Callable[[Origin], Awaitable[T]]
     ) -> dict[str, T | DownloadError]:
-        """Ask many URLs together, without retries. Those that meet a fault get no answer.
+        """Ask many URLs together, without retries. Those that meet a temporary fault get no answer.
 
-        It spares a thread for each request, whose hand-overs cost more than the request does.
-        A lane that meets a fault closes, so a silent host costs one timeout.
+        The requests run as coroutines, since switching threads for each would cost more than the
+        request. As in `batch.py`, a lane stops at its first fault, so a silent host costs one
+        timeout.
         """
         origins = [self.origin(url) for url in names]
         waiting = deque(each for each in origins if time.monotonic() >= each.host.offline_until)
@@ -144,8 +145,8 @@ class Remote:
         host = self._hosts.get(name) or self._hosts.setdefault(
             name, Host(name, self._counts, self._notes)
         )
-        options, hint = self._credentials.for_url(url), self._credentials.hint(url)
-        origin = _back_end(url)(url, options, hint, host)
+        options, advice = self._credentials.for_url(url), self._credentials.advice(url)
+        origin = _back_end(url)(url, options, advice, host)
         if url.startswith(urls.PIPE):
             return origin  # each download gives it a scratch file of its own
         if len(self._origins) >= _MAX_ORIGINS:

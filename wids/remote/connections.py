@@ -199,13 +199,13 @@ class ChainedOrigin(BlockingOrigin):
         yield file_system
 
 
-def fsspec_origin(url: str, options: dict[str, Any], hint: str, host: Host) -> Origin:
+def fsspec_origin(url: str, options: dict[str, Any], advice: str, host: Host) -> Origin:
     """The origin for any URL that fsspec knows."""
     if urls.is_chained(url):
-        return ChainedOrigin(url, options, hint, host)
+        return ChainedOrigin(url, options, advice, host)
     by_scheme = {"sftp": SftpOrigin, "ssh": SftpOrigin, "ftp": FtpOrigin}
-    origin = by_scheme.get(urls.scheme(url), BlockingOrigin)(url, options, hint, host)
-    return StoreOrigin(url, options, hint, host) if origin.back_end.async_impl else origin
+    origin = by_scheme.get(urls.scheme(url), BlockingOrigin)(url, options, advice, host)
+    return StoreOrigin(url, options, advice, host) if origin.back_end.async_impl else origin
 
 
 def _in_chunks(read: Callable[[int], bytes], start: int, end: int | None) -> Iterator[bytes]:

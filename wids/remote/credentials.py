@@ -45,7 +45,7 @@ class Credentials:
         allowed = audience in (self._named or _FIXED_ENDPOINT_SCHEMES)
         return dict(self._plain) if allowed else {}
 
-    def hint(self, url: str) -> str:
+    def advice(self, url: str) -> str:
         """What to tell a user whom `url` turned away."""
         if self._plain and not self.for_url(url):
             return (

@@ -27,8 +27,8 @@ _stores = per_process(dict[str, asyncio.Future[Any]])
 
 
 class FsspecOrigin(Origin):
-    def __init__(self, url: str, options: dict[str, Any], hint: str, host: Host) -> None:
-        super().__init__(url, options, hint, host)
+    def __init__(self, url: str, options: dict[str, Any], advice: str, host: Host) -> None:
+        super().__init__(url, options, advice, host)
         with libraries.faults(self), libraries.importing(self):
             self.back_end = fsspec.get_filesystem_class(urls.scheme(url))
             self.path, from_url = self.split_url()
@@ -103,8 +103,8 @@ class FsspecOrigin(Origin):
 class StoreOrigin(FsspecOrigin):
     """S3, GCS, Azure, and other back ends with coroutines."""
 
-    def __init__(self, url: str, options: dict[str, Any], hint: str, host: Host) -> None:
-        super().__init__(url, options, hint, host)
+    def __init__(self, url: str, options: dict[str, Any], advice: str, host: Host) -> None:
+        super().__init__(url, options, advice, host)
         if urls.scheme(url) in ("s3", "s3a"):
             pool = {"max_pool_connections": max_connections()}
             self.settings["config_kwargs"] = pool | self.settings.get("config_kwargs", {})

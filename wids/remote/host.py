@@ -1,4 +1,4 @@
-"""What one process has learnt about one host, and the part of it that its relatives share."""
+"""What a process has learnt about a host, and shares with the dataset's other processes."""
 
 import sys
 from collections import Counter

@@ -45,8 +45,8 @@ _PROXY_ADVICE = "Check the proxy and its password: HTTPS_PROXY, HTTP_PROXY and N
 class HttpOrigin(Origin):
     tags_ranges = True
 
-    def __init__(self, url: str, options: dict[str, Any], hint: str, host: Host) -> None:
-        super().__init__(url, options, hint, host)
+    def __init__(self, url: str, options: dict[str, Any], advice: str, host: Host) -> None:
+        super().__init__(url, options, advice, host)
         self.link = url
         """The http(s) URL of the file."""
         self.request_options = options
@@ -238,7 +238,7 @@ class HttpOrigin(Origin):
         return Body(version, offset, self.chunks(response))
 
     async def _read_some(self, response: Response) -> bytes:
-        """What has come, once that is enough to prove the minimum rate."""
+        """The next bytes, once enough have arrived to show that the minimum rate is kept."""
         parts = []
         lacking = self.stall_seconds * loop.MIN_BYTES_PER_SECOND
         with self._faults(), Watchdog(self.stall_seconds) as watchdog:

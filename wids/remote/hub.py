@@ -40,8 +40,8 @@ _COMMIT_TIMEOUTS = 4
 class HubFile(HttpOrigin):
     """A file named by its `/resolve/` link."""
 
-    def __init__(self, url: str, options: dict[str, Any], hint: str, host: Host) -> None:
-        super().__init__(url, options, hint, host)
+    def __init__(self, url: str, options: dict[str, Any], advice: str, host: Host) -> None:
+        super().__init__(url, options, advice, host)
         self._resolving = asyncio.Lock()
         self._signed: URL | None = None
         self._uses = 0
@@ -123,9 +123,9 @@ class HubRepository(HubFile):
 
     writes_in_commits = True
 
-    def __init__(self, url: str, options: dict[str, Any], hint: str, host: Host) -> None:
+    def __init__(self, url: str, options: dict[str, Any], advice: str, host: Host) -> None:
         super().__init__(
-            url, options, f"{hint} A private or gated repository needs HF_TOKEN.", host
+            url, options, f"{advice} A private or gated repository needs HF_TOKEN.", host
         )
         with libraries.importing(self):
             from huggingface_hub import constants, hf_hub_url

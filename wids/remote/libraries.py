@@ -73,7 +73,7 @@ def _translate(origin: Origin, error: Exception) -> DownloadError:
         # Credentials come from a service too, which each new worker asks, and which can be down.
         is_outage = lacks_credentials(error) and origin.host.has_answered()
         kind = PassingError if is_outage else RefusedError
-        return kind(f"{origin.describe(error)} {origin.refusal_hint}")
+        return kind(f"{origin.describe(error)} {origin.refusal_advice}")
     if type(error).__name__ == "OfflineModeIsEnabled":
         return RefusedError(origin.describe(error))
     if isinstance(error, ValueError | TypeError | NotImplementedError):

@@ -19,7 +19,7 @@ _REQUEST_COST_BYTES = 64 << 10
 
 
 class PassingError(DownloadError):
-    """A fault that another attempt may not meet."""
+    """A temporary fault, such as a 503 or a timeout, which is worth a retry."""
 
     wait_seconds = 0.0
     """How long the server asked us to stay away."""
@@ -38,7 +38,7 @@ class DamagedShardError(DamagedError, ShardError):
 
 
 class RefusedError(DownloadError):
-    """The request was turned down. Unless the origin has just served others, that will last."""
+    """A 400, 401, 403 or 404. It is retried briefly only if the host has answered before."""
 
 
 class MissingError(RefusedError):
@@ -74,15 +74,15 @@ class Origin(ABC):
     tags_ranges = False
     """Whether `read_range` tells the tag that `version` would."""
     writes_in_commits = False
-    """Whether writes are rationed, so that files should be stored many to a `commit`."""
+    """Whether the service limits the number of writes, so that one `commit` should hold many."""
 
-    def __init__(self, url: str, options: dict[str, Any], hint: str, host: Host) -> None:
+    def __init__(self, url: str, options: dict[str, Any], advice: str, host: Host) -> None:
         self.url = url
         self.options = options
         self.label = urls.redact(url)
         self.host = host
         self.counts = host.counts
-        self.refusal_hint = hint
+        self.refusal_advice = advice
 
     def request_cost_bytes(self) -> int:
         """What a range request now costs besides its data, as bytes of a download."""
@@ -150,11 +150,11 @@ class Origin(ABC):
             return MissingError(f"{found} Check the URL.")
         # Object stores answer 400 to an expired token.
         if status in (400, 401, 403):
-            return RefusedError(f"{found} {self.refusal_hint}")
+            return RefusedError(f"{found} {self.refusal_advice}")
         return DownloadError(found)
 
     def describe(self, error: BaseException) -> str:
-        """Word a library's error. Raise it `from None`: the original shows the URL's secrets."""
+        """Describe a library's error. Raise it `from None`: the original shows URL secrets."""
         said = urls.scrub(str(error)).rstrip(".") or "no answer"
         return f"{self.label}: {type(error).__name__}: {said}."
 

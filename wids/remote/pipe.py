@@ -105,7 +105,7 @@ class PipeOrigin(Origin):
 
 
 class _Watch:
-    """Holds a command to the minimum rate, by its output and by the files that it writes."""
+    """Checks that a command keeps the minimum rate, by its output and the files that it writes."""
 
     def __init__(self, origin: Origin, target: Path | None) -> None:
         self._origin, self._target = origin, target

@@ -30,7 +30,10 @@ _jitter = random.SystemRandom()
 
 
 class Retry:
-    """The failures of one job. With `optional`, the cache can stand in, so it gives up early."""
+    """Counts the failures of one job, and decides whether and when to try again.
+
+    An `optional` job gives up within seconds, because the caller can do without its result.
+    """
 
     def __init__(self, origin: Origin, *, optional: bool = False, began: float = 0.0) -> None:
         self._origin = origin

@@ -1,7 +1,8 @@
-"""Parsing a run of headers at once.
+"""Parsing many consecutive headers at once, in NumPy.
 
-A plain entry is a file or an empty folder, with at most one pax header or GNU long name before it.
-Whatever is less than plain, or damaged, is only marked: `entry` has the last word on it.
+An entry is *plain* if it is a file or an empty folder, with at most one pax header or GNU long name
+before it. Any other entry, or a damaged one, is only marked here. The scan passes it to the
+complete parser in `entry.py`.
 """
 
 from typing import NamedTuple
@@ -64,7 +65,7 @@ def parse_run(run: Run, file_bytes: int) -> Entries:
 
 
 def _short_names(fields: NDArray[np.bytes_]) -> list[bytes]:
-    """NumPy strips padding a byte at a time, so first cut the fields where all hold a NUL."""
+    """Cut off the columns where every row has a NUL, since NumPy strips padding slowly."""
     letters = fields.view(np.uint8).reshape(-1, fields.itemsize)
     width = next((at for at in (16, 32, 48, 64) if not letters[:, at].any()), fields.itemsize)
     names: list[bytes] = np.ndarray(len(fields), f"S{width}", fields, 0, fields.strides).tolist()

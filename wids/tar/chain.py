@@ -62,7 +62,8 @@ def sweep(reader: OffsetReader, offset: int, window_bytes: int) -> Run:
     if (following[:-1] == rows[1:]).all():
         return run
 
-    # A magic may belong to a tar stored inside this one: keep those that the sizes lead to.
+    # The "ustar" magic may also occur in a member's data, such as a nested tar. Keep only the
+    # headers that are reached by following the sizes.
     breaks = np.flatnonzero(following != np.append(rows[1:], -1))
     chained = np.zeros(len(rows), bool)
     first = 0
@@ -75,7 +76,7 @@ def sweep(reader: OffsetReader, offset: int, window_bytes: int) -> Run:
 
 
 def hop(reader: OffsetReader, offset: int, most_headers: int) -> Run:
-    """Read only around each header. Best where members are large."""
+    """Read each header with a small read of its own. Best where members are large."""
     pieces: list[bytes] = []
     places: list[int] = []
     offsets: list[int] = []

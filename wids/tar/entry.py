@@ -1,7 +1,7 @@
 """One entry, with its extended headers, parsed strictly.
 
-This is the complete parser, and the reader of every complaint about a header. `bulk` takes the
-common entries faster and leaves the rest to it.
+This is the complete parser, and every error about a header comes from here. `bulk.py` parses the
+common entries faster, and leaves the rest to it.
 """
 
 import io

@@ -8,7 +8,7 @@ _HAS_PREAD = hasattr(os, "pread")
 
 
 class OffsetReader:
-    """Reads by offset. Plain reads beat a map here: headers are visited once, far apart."""
+    """Reads by offset. Headers are read once and lie far apart, so `read` beats mmap here."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.file = file

@@ -73,6 +73,7 @@ class MMIndexedTar:
         return self._codec.decode_all(self._members.names, self._label)
 
     def get_at_index(self, index: SupportsIndex) -> tuple[str, bytes]:
+        """Return the name and the bytes of the member at this position."""
         position = self._position(index)
         data = self._open_data()[self._spans[2 * position] : self._spans[2 * position + 1]]
         return self._name(position), expand_sparse(data) if self._flags[position] & SPARSE else data
@@ -84,6 +85,7 @@ class MMIndexedTar:
         return self.get_at_index(found[-1])
 
     def get_file(self, index: SupportsIndex) -> tuple[str, io.BytesIO]:
+        """Like `get_at_index`, but with the bytes in a `BytesIO`."""
         name, data = self.get_at_index(index)
         return name, io.BytesIO(data)
 
@@ -96,6 +98,7 @@ class MMIndexedTar:
         return memoryview(self._open_data())[start:end]
 
     def close(self) -> None:
+        """Release the file. Results of `view` stay valid."""
         data, self._data = self._data, None
         if isinstance(data, mmap.mmap):
             with suppress(BufferError):  # the last view releases the map

@@ -86,7 +86,8 @@ class _Scanner:
             else:
                 run = chain.hop(self.reader, start, headers)
             self._take(bulk.parse_run(run, self.reader.size))
-            # Runs grow while they hold and shrink when cut short, which keeps the scan linear.
+            # Runs of headers grow while their sizes prove right, and shrink after one was wrong,
+            # which keeps the scan linear.
             used = max(1, int(run.offsets.searchsorted(self.offset)))
             headers, bytes_per_header = 32 * used, (self.offset - start) // used
         names, spans, flags, _ = zip(*self.parts, strict=True)
@@ -143,7 +144,8 @@ class _Scanner:
         if zeros == len(ahead):
             return False
 
-        # Zeros in the middle are the seam of `cat a.tar b.tar`, or a hole where members were.
+        # Zeros in the middle are where `cat a.tar b.tar` joined two archives, or else a part of the
+        # file that was never written.
         zeros -= zeros % BLOCK
         resumes = self.offset + zeros
         if zeros >= _END_MARKER_BYTES:

@@ -118,6 +118,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether nothing was found that would break reading."""
         return not any(finding.breaks_reading for finding in self.findings)
 
     def __bool__(self) -> bool:

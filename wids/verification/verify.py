@@ -41,12 +41,21 @@ def verify(
     cache_size: float | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Check every shard, in threads or on `executor`, and report all that is wrong.
+    """Check every shard of a dataset, and return a `Report` of all that is wrong.
 
-    Of a view, it checks the shards that hold its samples, whole. Reads a shard's headers, and all
-    of it if it has an `md5sum` and `md5` is true. `decode=True` also decodes every sample. Takes
-    about 20 bytes of memory a sample. Only shards that cannot be listed raise an error, a
-    `DescriptorError` or a `DownloadError`.
+    The report prints as text, and is true if nothing would break reading. Only a failure to list
+    the shards raises an error, a `DescriptorError` or a `DownloadError`. It takes about 20 bytes of
+    memory for each sample.
+
+    Args:
+        shards: Whatever `ShardListDataset` takes, or a dataset. For a view, the shards that hold
+            its samples are checked whole.
+        decode: Also decode every sample.
+        md5: Read all of each shard that has an `md5sum`, and compare. If false, only the tar
+            headers are read.
+        executor: Runs the work on each shard. The default is a pool of threads.
+        duplicates, key_dot, rename, base, cache_dir, cache_size, storage_options: As for
+            `ShardListDataset`.
     """
     catalog, store, rules = catalog_of(
         shards,

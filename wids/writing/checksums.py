@@ -58,7 +58,7 @@ def survey(
 
 
 def unclaimed(ref: ShardRef) -> ShardRef:
-    """The same shard, free of claims that would stop it from opening if they were wrong."""
+    """The same shard without the count, size and checksum, which may be wrong."""
     return replace(ref, nsamples=None, filesize=None, md5sum="")
 
 

@@ -53,16 +53,28 @@ def create_descriptor(
     cache_size: float | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Write a descriptor for `shards`, with their indexes in `.wids/` beside it, and return it.
+    """Write a descriptor for `shards` at `output`, and return it as a dict. See `widsindex create`.
 
-    Reads each shard once, in threads or on `executor`; with `md5=False`, only its headers, and
-    a remote shard is counted by the files beside it where it can be. A second run skips the shards
-    that have not changed. If any shard is bad, a `ShardError` names them all and no descriptor is
-    written, unless `bad_shards="skip"`. An existing `output` is brought up to date if that loses
-    nothing, and else takes `overwrite=True`.
+    The descriptor lists each shard with its count, size and checksum, and the shards' indexes go
+    into `.wids/` beside it. Each shard is read once, and a second run skips those that have not
+    changed.
 
-    `table` names columns to publish, as for `ds.table`. By default, they are those that the
-    existing `output`, or else the source, publishes.
+    Args:
+        shards: Whatever `ShardListDataset` takes, or a dataset.
+        output: A path or URL. An existing descriptor is updated if that loses nothing.
+        executor: Runs the work on each shard. The default is a pool of threads.
+        md5: If false, read only the tar headers and record no checksums. Remote shards are then
+            counted by other tools' files beside them, where there are any.
+        table: Columns to publish, as for `ds.table`. The default is those that the existing
+            `output`, or else the source, publishes.
+        name, info: The dataset's name and description.
+        base: The URL of the folder where readers will find the shards.
+        metadata: More top-level keys for the descriptor.
+        overwrite: Replace an existing `output`, whatever it holds.
+        bad_shards: "error" raises one `ShardError` that names all bad shards, and writes no
+            descriptor. "skip" leaves them out.
+        duplicates, key_dot, cache_dir, cache_size, storage_options: As for `ShardListDataset`. The
+            first two are recorded, so that readers need not pass them.
     """
     skip_bad = is_skipping(bad_shards)
     catalog, store, asked = catalog_of(

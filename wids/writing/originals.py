@@ -1,4 +1,4 @@
-"""The stored bytes of samples that were read from a dataset, found again by their `__names__`.
+"""Finding the stored bytes of a sample that was read from a dataset, by its `__names__`.
 
 Reading keeps nothing for this, so only a program that writes pays for it.
 """

@@ -50,11 +50,16 @@ def pack(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> ShardWriter:
-    """Copy the files under `folder` into shards, and return the closed writer.
+    """Copy the files under `folder` into shards, and return the closed `ShardWriter`.
 
-    `output` is a folder, or a pattern as `ShardWriter` takes. With `layout="classes"` each image
-    is a sample, labelled by its top folder as in ImageFolder. With "names", the files that share
-    a name up to the dot are one. Samples are shuffled by `seed`; None keeps them sorted.
+    Args:
+        output: A folder, or a pattern such as "out/train-%06d.tar". It may be a URL.
+        layout: With "classes", each image is a sample, labelled by its top folder as in
+            torchvision's ImageFolder. With "names", files that share a name up to the dot form one
+            sample. "auto" chooses by looking at the files.
+        seed: Decides how the samples are shuffled. None keeps them sorted by path.
+        key_dot: Whether a key ends at the "first" or the "last" dot of a file's name.
+        maxcount, maxsize, descriptor, overwrite, storage_options: As for `ShardWriter`.
     """
     if layout not in LAYOUTS:
         raise ValueError(f"layout must be one of {LAYOUTS}, not {layout!r}")

@@ -95,9 +95,9 @@ class Publisher:
         is_spread = self._measured > _MAX_INDEXES_IN_FOLDER
         known: dict[int, Survey] = {}
         if hints and not all(self.store.local_path(ref.url) for ref in refs):
-            from wids.writing.unprepared import surveys_from_afar  # local data never pays for it
+            from wids.writing.unprepared import surveys_without_download  # slow to import
 
-            known = surveys_from_afar(self.store, refs, md5)
+            known = surveys_without_download(self.store, refs, md5)
         rest = [number for number in range(len(refs)) if number not in known]
         read = each_shard(work, [refs[number] for number in rest], executor, "Indexing")
         for number, found in chain(known.items(), ((rest[at], found) for at, found in read)):

@@ -13,7 +13,9 @@ from wids.writing.checksums import Survey, unclaimed
 logger = logging.getLogger("wids.commands")
 
 
-def surveys_from_afar(store: Store, refs: Sequence[ShardRef], md5: bool) -> dict[int, Survey]:
+def surveys_without_download(
+    store: Store, refs: Sequence[ShardRef], md5: bool
+) -> dict[int, Survey]:
     """By shard number, those that take no download. It announces the download of the rest."""
     found = {} if md5 else _surveys(store, refs)
     why = "for their checksums, which --no-md5 leaves out" if md5 else "to index them"
@@ -30,14 +32,14 @@ def _surveys(store: Store, refs: Sequence[ShardRef]) -> dict[int, Survey]:
         for number, ref in enumerate(map(unclaimed, refs))
         if indexes.applies_to(ref) and not store.has_copy(ref)
     }
-    indexes.beside.look(list(due.values()))
+    indexes.finder.look(list(due.values()))
     found = {}
-    for number, kept in zip(list(due), for_each(indexes.find, list(due.values())), strict=True):
-        if kept:
-            index = bytes(kept.index.buffer) if kept.is_exact and kept.is_rangeable else b""
-            found[number] = Survey(kept.index.count, kept.stored_bytes, "", index, b"")
+    for number, cached in zip(list(due), for_each(indexes.find, list(due.values())), strict=True):
+        if cached:
+            index = bytes(cached.index.buffer) if cached.is_exact and cached.is_rangeable else b""
+            found[number] = Survey(cached.index.count, cached.stored_bytes, "", index, b"")
             del due[number]
-    # A cut shard must get no count, because the size in a descriptor would vouch for it.
+    # A cut shard must get no count: readers take a shard of the recorded size to be whole.
     counts = count_shards(indexes, list(due.values()), skip_bad=True, hop=False)
     for (number, ref), count in zip(due.items(), counts, strict=True):
         if count and (size := store.known_size(ref.url)):

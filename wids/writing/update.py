@@ -53,11 +53,21 @@ def update_descriptor(
     cache_size: float | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Rewrite a descriptor atomically, and return it. Unknown keys and the order of shards stay.
+    """Edit or repair the descriptor at `path`, and return it as a dict. See `widsindex update`.
 
-    None leaves a setting alone, and "" removes it. `rebase` moves the shards' common folder into
-    `base`. `directory` replaces the folder in each shard's URL. `recount`, which a new grouping
-    or `table` implies, reads the shards as `create_descriptor` does and records what they hold now.
+    The file is replaced atomically. Unknown keys and the order of the shards stay. None leaves a
+    setting as it is, and "" removes it.
+
+    Args:
+        name, info: The dataset's name and description.
+        keep: Whether its downloaded shards are exempt from eviction.
+        base: The URL of the folder where readers will find the shards.
+        rebase: Move the shards' common folder out of their URLs and into `base`.
+        directory: Replace the folder in each shard's URL with this one.
+        recount: Read the shards again, and record the counts, sizes, checksums and indexes that
+            they have now. Giving `table`, `duplicates` or `key_dot` does so too.
+        md5, table, executor, duplicates, key_dot, cache_dir, cache_size, storage_options: As for
+            `create_descriptor`.
     """
     if rebase and base is not None:
         raise ValueError("rebase works out the base, so it cannot be given as well.")

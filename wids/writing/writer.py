@@ -22,12 +22,25 @@ from wids.writing.records import Recorder
 
 
 class ShardWriter:
-    """Writes sample dicts to shards named by a path or URL such as "out/train-%06d.tar".
+    """Writes sample dicts to numbered tar shards, and then a descriptor for them.
 
-    A shard holds up to `maxcount` samples and `maxsize` bytes, and appears only when it is whole.
-    `close` adds the descriptor, with any `metadata` as top-level keys. An exception that leaves
-    the `with` block discards the unfinished shard, and leaves no descriptor. With `append`, it
-    leaves the dataset as it was. Use from one thread.
+        with ShardWriter("out/train-%06d.tar") as writer:
+            writer.write({"__key__": "0001", "jpg": image, "cls": 3})
+
+    Each value is encoded according to its field's file ending. A shard appears only when it is
+    complete, and `close` writes the descriptor. An exception that leaves the `with` block discards
+    the unfinished shard and leaves no descriptor; with `append`, the dataset stays as it was. Use a
+    writer from one thread.
+
+    Args:
+        pattern: A path or URL with a place for the shard's number, such as "%06d".
+        maxcount, maxsize: The most samples, and the most bytes, in one shard.
+        start_shard: The first shard's number.
+        descriptor: The descriptor's name, relative to the shards' folder. None writes none.
+        metadata: More top-level keys for the descriptor.
+        overwrite: Replace the shards and the descriptor of an earlier run.
+        append: Add shards to an existing dataset.
+        storage_options: fsspec's options for a remote `pattern`.
     """
 
     _file: BinaryIO | None = None

@@ -31,7 +31,7 @@ _BATCH_BYTES, _LEAST_BYTES = 256 << 20, 512 << 10
 """The most that a batch of hints may take, and the least that each is allowed in it."""
 
 
-class Beside:
+class HintFinder:
     """Fetches hints. A kind of hint is `SIZES`, or a key of `COUNTS` or `OFFSETS`.
 
     The kinds that a host has are noted in the cache, so that only one of a dataset's processes has
