@@ -74,7 +74,7 @@ _HOMES = {
 }
 
 __all__ = list(_HOMES)
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 
 def __getattr__(name: str) -> object:

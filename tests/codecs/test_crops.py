@@ -17,7 +17,6 @@ from pictures import PHOTO, deep_png, saved, with_orientation
 from PIL import Image, ImageOps
 
 import wids
-from wids.codecs import regions
 from wids.codecs.images import SPECS
 from wids.crops import Cut
 
@@ -51,13 +50,14 @@ def opened(data):
 @pytest.fixture
 def decoded_shapes(monkeypatch):
     """The height and width of what libjpeg is asked for."""
-    shapes, real = [], regions.simplejpeg.decode_jpeg
+    simplejpeg = pytest.importorskip("simplejpeg")
+    shapes, real = [], simplejpeg.decode_jpeg
 
     def noting(data, *arguments, min_height, min_width, **options):
         shapes.append((min_height, min_width))
         return real(data, *arguments, min_height=min_height, min_width=min_width, **options)
 
-    monkeypatch.setattr(regions.simplejpeg, "decode_jpeg", noting)
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", noting)
     return shapes
 
 

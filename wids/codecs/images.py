@@ -4,15 +4,20 @@ import io
 import warnings
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
-import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from wids.codecs import depth
 from wids.member_file import MemberFile
+
+# It is a dependency wherever it has wheels. Elsewhere Pillow decodes every JPEG.
+HAS_SIMPLEJPEG = find_spec("simplejpeg") is not None
+if HAS_SIMPLEJPEG:
+    import simplejpeg
 
 JPEG_START = b"\xff\xd8\xff"
 _COMMON_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "webp", "ppm", "pgm", "pbm", "pnm"})
@@ -80,7 +85,8 @@ class ImageDecoder:
         if self.pages == "all":
             return self._all_pages(data)
         is_pil = self.spec.container == "pil"
-        pixels = self._decode_jpeg(data) if not is_pil and data.startswith(JPEG_START) else None
+        skips_pillow = HAS_SIMPLEJPEG and not is_pil and data.startswith(JPEG_START)
+        pixels = self._decode_jpeg(data) if skips_pillow else None
         if pixels is None:
             image = open_image(data)
             if image.format == "JPEG":  # it has one page, of 8 bits

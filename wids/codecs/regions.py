@@ -5,12 +5,14 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-import simplejpeg
 from PIL import Image
 
-from wids.codecs.images import JPEG_START, is_too_large
+from wids.codecs.images import HAS_SIMPLEJPEG, JPEG_START, is_too_large
 from wids.codecs.resizing import over_packed, split_box
 from wids.crops import Box, Size
+
+if HAS_SIMPLEJPEG:
+    import simplejpeg
 
 _PROGRESSIVE_FRAME = 0xC2
 _HUFFMAN_FRAMES = (0xC0, 0xC1, _PROGRESSIVE_FRAME)
@@ -34,8 +36,8 @@ class Jpeg(NamedTuple):
 
     @classmethod
     def of(cls, data: bytes) -> "Jpeg | None":
-        """None for all but a well-formed 8-bit JPEG in grey or YCbCr."""
-        if not data.startswith(JPEG_START):
+        """None for all but a well-formed 8-bit JPEG in grey or YCbCr, which simplejpeg can read."""
+        if not HAS_SIMPLEJPEG or not data.startswith(JPEG_START):
             return None
         at = 2
         for _ in range(_MAX_SEGMENTS):
