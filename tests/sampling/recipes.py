@@ -8,33 +8,12 @@ from pathlib import Path
 
 import numpy as np
 from helpers import ROOT
+from release_1_0.manual import MANUAL
 from sampling.jobs import write_rank
 
 SHARDS = [128] * 8
 SIZES = np.arange(sum(SHARDS)) * 7 % 31 + 4
 CRASH_STEP = 23
-
-# It stays a valid program, though the manual no longer shows it.
-ACCELERATE_OF_VERSION_1_0 = """
-from pathlib import Path
-from accelerate import Accelerator
-from torchdata.stateful_dataloader import StatefulDataLoader
-import wids
-
-accelerator = Accelerator()
-model, optimizer = accelerator.prepare(model, optimizer)
-dataset = wids.ShardListDataset("train.json")
-sampler = wids.ShardedSampler(dataset)
-loader = StatefulDataLoader(dataset, batch_size=32, sampler=sampler, num_workers=2)
-accelerator.register_for_checkpointing(loader)
-if Path("checkpoint").exists():
-    accelerator.load_state("checkpoint")
-while sampler.epoch < 2:
-    for step, batch in enumerate(loader, start=1):
-        train_step(batch)
-        if step % 5 == 0:
-            accelerator.save_state("checkpoint")
-"""
 
 
 def recipes_of(page):
@@ -54,7 +33,10 @@ def recipes_of(page):
     return recipes
 
 
-FRAMEWORKS = recipes_of("docs/frameworks.md") | {"Accelerate, 1.0": ACCELERATE_OF_VERSION_1_0}
+FRAMEWORKS = recipes_of("docs/frameworks.md") | {
+    f"{name}, 1.0": recipes_of(MANUAL / "distributed.md")[name]
+    for name in ("Lightning", "Accelerate")
+}
 
 
 class Crash(Exception):

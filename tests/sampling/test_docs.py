@@ -79,7 +79,8 @@ def test_frameworks_on_two_ranks(library, tmp_path):
     names = [name for name in FRAMEWORKS if name.startswith(JOBS[library])]
     for name in names:
         (tmp_path / name).mkdir()
-        write_numbered(tmp_path / name, "train", SHARDS)
+        # Those of 1.0.0 save every ten steps, so they need shorter epochs to save in the second.
+        write_numbered(tmp_path / name, "train", [96] * 8 if name.endswith("1.0") else SHARDS)
     command = ("-m", "sampling.recipes", tmp_path, *names)
     if library == "lightning":
         code, output = run(tmp_path, *command)
