@@ -109,7 +109,7 @@ def _naming(label: str) -> Iterator[None]:
         yield
     except (ValueError, OSError, OverflowError, RecursionError, pa.ArrowException) as error:
         reason = printable(getattr(error, "strerror", None) or str(error))[:600].rstrip(".")
-        advice = " Save it as UTF-8." if "invalid UTF8" in reason else ""
+        advice = " Save it as UTF-8." if "invalid utf8" in reason.lower() else ""
         raise JoinError(f"{label} cannot be joined: {reason}.{advice}") from error
 
 
