@@ -157,7 +157,7 @@ def test_without_the_simd_resizer_or_torch(tmp_path):
     (tmp_path / "a.ppm").write_bytes(FORMS["ppm"])
     code = """
         import sys
-        sys.modules["torch"] = sys.modules["cykooz_resizer"] = None
+        sys.modules["torch"] = sys.modules["cykooz_resizer"] = sys.modules["simplejpeg"] = None
         import numpy as np, wids
         sample = {ending: open("a" + ending, "rb").read() for ending in (".jpg", ".ppm")}
         np.save("out", list(wids.decode("rgb8", crop=wids.CenterCrop(50, 61))(sample).values()))
