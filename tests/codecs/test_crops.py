@@ -17,6 +17,7 @@ from pictures import PHOTO, deep_png, saved, with_orientation
 from PIL import Image, ImageOps
 
 import wids
+from wids.codecs import regions
 from wids.codecs.images import SPECS
 from wids.crops import Cut
 
@@ -152,7 +153,7 @@ def test_every_format_and_spec_gives_what_cropping_afterwards_would(form):
             assert distance(ours, by_pillow(image, crop.fixed)) < 2, name
 
 
-def test_without_the_simd_resizer_or_torch(tmp_path):
+def test_with_pillow_alone(tmp_path):
     (tmp_path / "a.jpg").write_bytes(FORMS["jpeg"])
     (tmp_path / "a.ppm").write_bytes(FORMS["ppm"])
     code = """
