@@ -51,9 +51,39 @@ _ABOUT_TRANSFORMS = (
 
 
 class ShardListDataset(Dataset[T_co]):
-    """Random access to the samples of WebDataset tar shards. docs/api.md explains each option.
+    """Random access to the samples of WebDataset tar shards, local or remote.
 
-    With counts given, construction opens no shard. Safe from threads, after fork, and to pickle.
+    `ds[i]` and `ds["key"]` give one sample: a dict of fields such as ".jpg", and "__key__".
+    `ds.batch(indices)` gives many as columns. A dataset is safe to use from threads and after a
+    fork, and it pickles. If the number of samples in each shard is given, making it opens no shard.
+
+    Args:
+        shards: A descriptor (a JSON list of shards), a tar file, a pattern such as
+            "train-{000..099}.tar" or "*.tar", or a list of shards. Paths and URLs both work.
+        transformations: A function of a sample, or a list of them. "PIL" and "numpy" decode the
+            fields, `wids.decode` has more options, and None leaves them raw.
+        fields: Read only these, as in "jpg;png cls". A semicolon separates alternatives.
+        lazy: Give these fields as open files, as `ds.open` does, and not as copies.
+        on_error: For a sample that cannot be decoded or transformed: "raise", "replace" it with
+            another, or a function that takes the `SampleError` and returns a sample.
+        duplicates: For a name that repeats in a shard: "error", "first", "last" or "split".
+        key_dot: Whether the "first" or the "last" dot of a file name ends the key.
+        rename: A function from a member's name to a new name, or to None to leave it out.
+        encoding: How members' names are encoded.
+        errors: What to do with a name that is not in that encoding, as in `bytes.decode`.
+        cache_dir: The folder for indexes and downloads. By default WIDS_CACHE, or the user's cache.
+        cache_size: The cache's limit, in bytes or as "200GB". By default WIDS_CACHE_SIZE.
+        keep: Never evict this dataset's shards from the cache.
+        localname: A function from a shard's URL to a path. If that file exists, it is read instead.
+        lru_size: The largest number of shards to keep open.
+        remote: Read remote shards by "range" request, "download" them, or choose ("auto").
+        io: Read local files through mmap ("map"), with pread ("read"), or choose ("auto").
+        check: Check local and cached reads against the hashes that the descriptor publishes.
+        bad_shards: "error", or "skip" to leave out missing, empty and truncated shards.
+        storage_options: Credentials and other options for fsspec.
+        base: The folder or URL that relative shard names are in.
+        dataset_name: The name, in place of the descriptor's.
+        options: Top-level keys that override the descriptor's.
     """
 
     def __init__(
@@ -243,8 +273,9 @@ class ShardListDataset(Dataset[T_co]):
     def table(self, columns: FieldNames) -> "pyarrow.Table":
         """Columns such as "__key__ cls json:score jpg@width", with row `i` for sample `i`.
 
-        The first call reads what they need of each shard. Later ones, in any process, map the
-        result from the cache. Transforms and `on_error` do not apply. See docs/tables.md.
+        The first call reads what the columns need of each shard, and stores them in the cache.
+        Later calls, in any process, memory-map them from there. Transforms and `on_error` do not
+        apply. See docs/tables.md.
         """
         return table_with_joins(self.sample_rows, columns)
 
@@ -262,8 +293,11 @@ class ShardListDataset(Dataset[T_co]):
 
         `other` is a dataset; a table of pyarrow, pandas or polars; a Parquet, CSV or JSON Lines
         file or glob; or a file beside each shard, as in "{stem}.parquet", which is opened when its
-        shard is first read. `on` is any column of `table`. `missing` may be "drop" or "keep".
-        With `replace`, a column named like a field, such as "txt", becomes that field.
+        shard is first read. `on` is any column that `table` can give, and `right_on` its name in
+        `other`. A sample with no match is a `JoinError`, unless `missing` is "drop" or "keep".
+
+        A name on both sides is an error too. With `replace`, the joined value wins, and a column
+        named like a field, such as "txt", becomes that field. `prefix` renames the joined values.
         """
         from wids.joins.opening import join_rows  # it imports pyarrow
 
@@ -288,7 +322,7 @@ class ShardListDataset(Dataset[T_co]):
         return found
 
     def select(self, indices: Iterable[Any]) -> "View":
-        """A view of these samples, in this order, that samplers still see shard by shard.
+        """A view of these samples, in this order. Samplers still know which shard each is in.
 
         Takes indices, keys or a mask, also as a column of Arrow, pandas or polars. A null in a
         mask selects nothing.
@@ -323,7 +357,11 @@ class ShardListDataset(Dataset[T_co]):
         return self
 
     def get_shard(self, index: SupportsIndex) -> tuple["View", int, dict[str, Any]]:
-        """The shard that holds a sample, as raw samples; the sample's place in it; its entry."""
+        """Three things about the shard that holds the sample at `index`.
+
+        They are its undecoded samples, that sample's position among them, and its entry in the
+        descriptor.
+        """
         whole, position = self.sample_rows.whole, as_index(index, self.total_length)
         number = whole.numbering.shard_of(position)
         start, stop = whole.numbering.starts[number : number + 2]
@@ -342,7 +380,7 @@ class ShardListDataset(Dataset[T_co]):
         return Stats.of(lists[0].accesses, sum(each.opened for each in lists), counts)
 
     def close(self) -> None:
-        """Let go of all shards, side datasets' too, and stop prefetching. Reads still work."""
+        """Close all shards, joined datasets' too, and stop prefetching. A read opens them again."""
         for each in shard_lists(self.sample_rows):
             each.close()
 
@@ -364,10 +402,12 @@ class ShardListDataset(Dataset[T_co]):
 
     @lazy_property
     def cum_lengths(self) -> Ints:
+        """The running sum of `lengths`."""
         return self.layout.lengths.cumsum()
 
     @lazy_property
     def layout(self) -> Layout:
+        """Which samples lie in which shard. Samplers use it to read few shards at a time."""
         return self.sample_rows.layout
 
     def _view(self, indices: Ints) -> "View":
@@ -378,6 +418,7 @@ class ShardListDataset(Dataset[T_co]):
         return type(self).__getitem__ is ShardListDataset.__getitem__
 
     def _batches_plainly(self) -> bool:
+        """False if a subclass's `__getitem__` or `__getitems__` must see the samples."""
         return self._reads_plainly() and type(self).__getitems__ is ShardListDataset.__getitems__
 
     def _one_by_one(self, indices: Ints) -> list[Any]:
@@ -393,7 +434,7 @@ class ShardListDataset(Dataset[T_co]):
         return [f"at index {index}" for index in indices.tolist()]
 
     def _by_key(self, key: str, read: Callable[[int], T]) -> T:
-        """If a shard changes between the look-up and the read, the key may have moved."""
+        """Read by key. If a shard changed after the look-up and the key moved, read again."""
         whole = self.sample_rows.whole
         while True:
             index, changes = self.index_of(key), whole.changes
@@ -431,10 +472,12 @@ class View(ShardListDataset[Any]):
 
     @property
     def indices(self) -> Ints:
+        """For each sample of the view, its index in `dataset`."""
         return self._selection.indices
 
     @property
     def transformations(self) -> list[Transform]:
+        """The view's own transforms, or if it has none, its dataset's."""
         own = self._own_transforms
         return self.dataset.transformations if own is None else own
 
@@ -493,9 +536,9 @@ class View(ShardListDataset[Any]):
 
 
 def unselected(dataset: ShardListDataset[Any], rows: Rows | None = None) -> ShardListDataset[Any]:
-    """All the rows that a view is of, under its transforms. No sample stands in for a bad one.
+    """The dataset that a view selects from, with the view's transforms.
 
-    They are read through `rows`, if that is given.
+    A bad sample is never replaced by another. Samples are read through `rows`, if that is given.
     """
     base, _ = _base_and_indices(dataset)
     twin = base.with_transforms(dataset.transformations)
@@ -509,7 +552,7 @@ def _base_and_indices(dataset: ShardListDataset[Any]) -> tuple[ShardListDataset[
 
 
 def _without_derived(state: dict[str, Any]) -> dict[str, Any]:
-    """Leave out what the rows give again on demand. A view's layout is as large as its indices."""
+    """Leave out attributes that are computed on demand: a view's layout is large."""
     return {name: state[name] for name in state if name not in ("layout", "cum_lengths", "lengths")}
 
 

@@ -6,7 +6,7 @@ from sampling.shards import write_numbered
 from servers import FaultyServer
 
 import wids
-from wids.sampling.reading import MAX_ANNOUNCED_SAMPLES
+from wids.sampling.reading import MAX_PREFETCHED_SAMPLES
 
 
 def test_the_next_window_is_announced_as_the_current_one_begins():
@@ -52,7 +52,7 @@ def test_a_blend_is_announced_a_windows_worth_at_a_time():
 def test_a_giant_window_is_announced_in_bounded_blocks():
     dataset = Listing([10**9] * 10, remote=True)
     indices = list(islice(wids.ShardedSampler(dataset, window=None), 5))
-    assert [len(block) for block in dataset.announced] == [MAX_ANNOUNCED_SAMPLES] * 2
+    assert [len(block) for block in dataset.announced] == [MAX_PREFETCHED_SAMPLES] * 2
     assert dataset.announced[0][:5] == indices
 
 

@@ -15,7 +15,7 @@ _WORDS = struct.Struct("<16I")
 
 
 class _ThisThread(threading.local):
-    """A crop runs inside `ds.batch`, perhaps below a subclass, which would pass no argument on."""
+    """The seed is thread-local, since a subclass's `__getitem__` would not pass an argument on."""
 
     seed: int | None = None
     repeats: dict[object, int]

@@ -46,7 +46,7 @@ class Uncropped:
 
 
 class WaitingDecoder(ImageDecoder):
-    """Leaves the work to the `Cropper`."""
+    """Wraps an image's bytes undecoded. The `Cropper` decodes them once it has chosen the box."""
 
     def __call__(self, data: bytes) -> Uncropped:
         return Uncropped(data)

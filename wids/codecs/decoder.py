@@ -129,7 +129,8 @@ def decode(
     `min_size`, one number or (height, width), lets JPEGs decode at 1/2, 1/4 or 1/8 scale as long
     as they stay that large. `exif` turns images upright. `pages` takes the "first" or "all" of an
     image's pages or frames. `also` names endings that otherwise stay raw, as in "npz flac", or is
-    "all". `decoders` maps field endings to functions of bytes, and comes first.
+    "all". `decoders` maps field endings to functions of bytes, and comes first. `allow_pickle`
+    decodes pickles, which can run any code: use it only on data that you trust.
     """
     if not isinstance(images, str) or images not in SPECS:
         raise ValueError(f"images must be one of {', '.join(SPECS)}, not {images!r}")

@@ -113,7 +113,7 @@ def color_pixels(
         image.tile = [_with_rawmode(tile, rawmode) for tile in image.tile]
         return np.array(load(image))
 
-    if rawmode == "LA;16B":  # it has no twin, but its four bytes fit RGBA as they are
+    if rawmode == "LA;16B":  # Pillow has no LA;16L, but the four bytes fit RGBA as they are
         return DeepPixels(unpacked_as("RGBA").view(">u2").astype(np.uint16), white)
     match = re.fullmatch(r"(RGB[AX]?;16)([BLN])", str(rawmode))
     if not match or _tiff_tags(image).get(_TIFF_PLANAR, 1) != 1:
@@ -147,11 +147,7 @@ def _with_rawmode(tile: Any, rawmode: str) -> Any:
     codec, box, offset, arguments = tile
     if codec == "ppm":
         codec, arguments = "raw", rawmode
-    fields = (
-        codec,
-        box,
-        offset,
-        rawmode if isinstance(arguments, str) else (rawmode, *arguments[1:]),
-    )
-    # Tiles are plain tuples before Pillow 11, and named ones since.
+    arguments = rawmode if isinstance(arguments, str) else (rawmode, *arguments[1:])
+    fields = codec, box, offset, arguments
+    # Some of Pillow's plugins give plain tuples, and others named ones.
     return getattr(tile, "_make", tuple)(fields)

@@ -26,6 +26,7 @@ class Codec(NamedTuple):
     show: Callable[[Any], str] | None = None
     """A decoded value as text, for previews."""
     measure: measures.Measure | None = None
+    """Reads sizes or durations from the header, for `table`."""
 
 
 RAW = Codec(None)
@@ -89,7 +90,7 @@ _MEASURE_ONLY = {ending: Codec(None, measure=each) for ending, each in measures.
 
 
 def allowing_pickle(codec: Codec) -> Codec:
-    """The same codec, with leave to run the code that its data may hold."""
+    """The same codec, allowed to unpickle, which can run code from the data."""
     if codec.decode in (arrays.decode_npy, arrays.decode_npz, arrays.decode_torch):
         decode: Any = codec.decode
         return codec._replace(decode=partial(decode, allow_pickle=True))

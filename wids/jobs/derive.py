@@ -43,7 +43,8 @@ def derive(
 
     Given `batch_size`, it gets `dataset.batch(...)`, and returns a column for each field. A side
     shard appears only when it is whole, and those in `folder` are kept, so a second call resumes.
-    Without an `executor`, the function runs on the calling thread.
+    Without an `executor`, the function runs on the calling thread. `storage_options` are fsspec's,
+    for a remote `folder`. Pass the result to `dataset.join` to read both together.
     """
     if batch_size is not None and batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, not {batch_size!r}")
@@ -141,7 +142,7 @@ class _Deriver:
             some, their_keys = indices[start : start + step], keys[start : start + step]
             hashing.hash_next(some)
             results = self._results(dataset, some, their_keys)
-            # The samples may be tuples by now, so their own keys cannot vouch for them.
+            # Transforms may have dropped the keys, so ask the index whether the shard has changed.
             if rows.keys(some) != their_keys:
                 raise ShardChangedError.of(rows.identify(int(some[0])).shard.label)
             for key, result in zip(their_keys, results, strict=True):

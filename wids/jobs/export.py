@@ -37,6 +37,9 @@ def export(
     Transforms do not apply. A shard gets `maxcount` samples; by default, as many as the largest
     that they come from has. The columns of joined tables go into a Parquet file beside each shard,
     but one that has replaced a field is written as that member.
+
+    `descriptor` names the list of shards, which is written last, in the same folder. An `executor`
+    writes shards in parallel. `storage_options` are fsspec's. No existing file is replaced.
     """
     rows, names = dataset.sample_rows, ShardPattern.parse(os.fspath(pattern))
     if maxcount is not None and maxcount < 1:

@@ -28,7 +28,7 @@ def raw_samples(rows: Rows, indices: Ints) -> Iterator[Sample]:
 
 
 def version_of(rows: Rows, indices: Ints) -> str | None:
-    """Names the state of one shard's samples without reading them. Joined values have none."""
+    """Text that changes when the samples' shard does, found without reading. None for a join."""
     if joins_of(rows):
         return None
     whole = rows.whole

@@ -39,16 +39,19 @@ def run_jobs(
                 entries[number] = work(job)
                 bar.update()
     else:
-        for number, result in each_shard(_Travelling(work), jobs, executor, label):
+        for number, result in each_shard(_OncePerProcess(work), jobs, executor, label):
             if isinstance(result, WidsError):
                 raise result
             entries[number] = result
     return [entries[number] for number in range(len(jobs))]
 
 
-class _Travelling:
-    """Each job brings a new copy of the work. A process goes on with the first that it got, whose
-    joins are matched and whose model is loaded already."""
+class _OncePerProcess:
+    """Work that unpickles to one object in each process.
+
+    An executor pickles the work anew for each job. Reusing the first copy keeps its matched joins,
+    and any model that the user's function has loaded.
+    """
 
     def __init__(self, work: Work) -> None:
         self._work, self._run = work, uuid.uuid4().hex
@@ -60,12 +63,12 @@ class _Travelling:
         return _first_copy, (self._run, vars(self))
 
 
-_latest_run: dict[str, _Travelling] = {}
+_latest_run: dict[str, _OncePerProcess] = {}
 
 
-def _first_copy(run: str, state: dict[str, Any]) -> _Travelling:
+def _first_copy(run: str, state: dict[str, Any]) -> _OncePerProcess:
     if (kept := _latest_run.get(run)) is None:
-        kept = object.__new__(_Travelling)
+        kept = object.__new__(_OncePerProcess)
         vars(kept).update(state)
         _latest_run.clear()
         _latest_run[run] = kept

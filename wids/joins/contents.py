@@ -41,7 +41,7 @@ class Contents(Protocol):
         """Those of these names that some of the rows have."""
 
     def sample(self, row: int, names: Sequence[str], converters: Converters) -> Sample | None:
-        """A short cut past `gather` for one row, with its fields converted. None if it cannot."""
+        """One row with its fields converted, without NumPy. None if it needs `gather`."""
 
     def open(self, row: int, name: str) -> MemberFile | None:
         """One row's member as a file, if it has one of this name."""
@@ -228,7 +228,7 @@ class DatasetContents:
                 self._compare(rows[places])
 
     def _compare(self, rows: Ints) -> None:
-        """A download, or a copy on another machine, has another index and the same samples."""
+        """Compare the keys, since a copy of a shard has a new index but the same keys."""
         if not values_of(self._rows, self._on, rows).array.equals(self.keys.take(rows).array):
             name = self._rows.whole.catalog.name
             raise SideChangedError(f"The shards of {name!r} keep changing. Wait until they rest.")

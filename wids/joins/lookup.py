@@ -16,7 +16,7 @@ _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 
 class Lookup:
-    """A sorted word for each value that is not null: part of its hash, then its row.
+    """A sorted array with a 64-bit word for each value: its hash in the high bits, then its row.
 
     Arrow's own hash tables last for one call, and take four times the memory.
     """
@@ -39,7 +39,7 @@ class Lookup:
         found = np.full(len(wanted), -1, np.int64)
         if not len(self._words):
             return found
-        # Sorted needles walk the words from end to end, where random ones miss the cache.
+        # Searching in sorted order reads the words in sequence, which suits the CPU's cache.
         bits = max(self._row_bits, len(wanted).bit_length())
         needles = _sorted_words(wanted, bits)
         places, hashes = needles & (1 << bits) - 1, needles >> bits

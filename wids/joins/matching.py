@@ -14,7 +14,7 @@ from wids.forking import lazy_property
 from wids.index.grouping import Ints
 from wids.joins.contents import Contents, values_of
 from wids.joins.lookup import Lookup
-from wids.joins.source import OpenShards, field_names, joins_of
+from wids.joins.source import ShardsByNumber, field_names, joins_of
 from wids.joins.values import NUMBERS, TEXT, UNTYPED, Values, examples
 from wids.rows.rows import Rows
 from wids.rows.selection import Selection
@@ -39,15 +39,15 @@ class Side(Protocol):
     """The side dataset, if it is one."""
 
     def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
-        """The matches of those samples that have one, in just these states of their shards.
+        """The matches of those samples that have one, for these versions of their shards.
 
-        `numbers` are those of `shards`. A shard may occur many times.
+        `numbers` are the places of `shards` in the list of shards. A shard may occur many times.
         """
 
     def locate_one(self, number: int, shard: Shard, index: int) -> tuple[Contents, int] | None:
-        """A short cut past `locate`: contents and a row, if the sample's match is known."""
+        """`locate` for one sample, without NumPy. None if its match is not known yet."""
 
-    def names(self, shards: OpenShards, *, open_files: bool) -> set[str]:
+    def names(self, shards: ShardsByNumber, *, open_files: bool) -> set[str]:
         """The names that it gives to samples of these shards, as far as that is known."""
 
     def describe(self, number: int) -> str:
@@ -81,7 +81,7 @@ class Target:
 
     @lazy_property
     def of_numbers(self) -> "Target | None":
-        """The same rows, for numbers to find, if its values spell those in another way."""
+        """This target with 17.0 respelled as 17, to match numbers. None if nothing changes."""
         keys = self.contents.keys.as_numbers()
         is_same = keys.array.equals(self.lookup.values)
         return None if is_same else Target.of(self.contents, keys, self.label)
@@ -107,17 +107,17 @@ class Matcher:
         names = joins.joined_names({}, open_files=False) if joins else ()
         return normal(head_of(self.on)) in map(normal, filter(is_field, names))
 
-    def _names(self, shards: OpenShards) -> set[str]:
+    def _names(self, shards: ShardsByNumber) -> set[str]:
         """The fields of these shards, and what is known of earlier joins' names."""
         joins = joins_of(self.left)
         joined = joins.joined_names(shards, open_files=False) if joins else set()
         return field_names(shards.values(), None) | joined
 
-    def replaced(self, shards: OpenShards) -> set[str]:
+    def replaced(self, shards: ShardsByNumber) -> set[str]:
         """The fields that a table's columns of the same names would become."""
         return set(filter(is_field, self._names(shards))) if self.replace else set()
 
-    def match(self, shards: OpenShards, target: Target) -> Ints:
+    def match(self, shards: ShardsByNumber, target: Target) -> Ints:
         """The target's row, or -1, for every sample of these shards, shard by shard."""
         if not self.replace:
             own = self._names(shards)
@@ -131,7 +131,7 @@ class Matcher:
             selected = self.view.selected
             is_asked = selected.searchsorted(indices) < selected.searchsorted(indices, "right")
         found[is_asked] = self._find(values_of(self.left, self.on, indices[is_asked]), target)
-        # The table is of the files as they are now, and the match must be for these states.
+        # `values_of` read the files as they are now, which must be the versions that are open.
         for number, shard in shards.items():
             if shard.source.has_changed() and not self._was_only_downloaded(number, shard):
                 raise ShardChangedError.of(shard.ref.label)

@@ -63,7 +63,7 @@ def first_alternatives(columns: Columns, fields: Choices, count: int) -> Columns
 
 
 def shapes_of(columns: Columns, count: int) -> tuple[list[tuple[str, ...]], list[int] | None]:
-    """As `RawColumns` has them."""
+    """The distinct sets of fields, and which of them each sample has, as in `RawColumns`."""
     if all(column.places is None for column in columns.values()):
         return [tuple(columns)], None
     # A bit for each column, in an integer for each sample.

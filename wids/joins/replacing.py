@@ -15,7 +15,7 @@ from wids.member_file import Opened, Piece
 from wids.tables.columns import BYTES, inner_ending, parse_columns
 from wids.tables.extract import typed
 from wids.tables.types import MisfitError
-from wids.tables.values import DamagedMemberError, values_of
+from wids.tables.values import DamagedMemberError, column_values
 
 
 def as_fields(names: Sequence[str], replaced: Collection[str]) -> list[str]:
@@ -40,7 +40,7 @@ def column_of(field: str, detail: str, members: list[bytes], label: str) -> pa.A
     try:
         is_size = spec.measure == BYTES
         return typed(
-            spec, [*map(len, members)] if is_size else values_of(field, members, [spec])[0]
+            spec, [*map(len, members)] if is_size else column_values(field, members, [spec])[0]
         )
     except DamagedMemberError as damage:
         raise _unfit(field, label, damage.cause) from damage.cause

@@ -17,7 +17,7 @@ from wids.joins import merging
 from wids.joins.contents import Contents, SideChangedError, values_of
 from wids.joins.matching import Matcher, Piece, Side, head_of, refuse_clashes
 from wids.joins.source import (
-    OpenShards,
+    ShardsByNumber,
     in_groups,
     joins_of,
     sample_and_shard,
@@ -171,7 +171,7 @@ class Join:
     def parts(self) -> list[Rows]:
         return [self._left, *self._side.datasets]
 
-    def joined_names(self, shards: OpenShards, *, open_files: bool) -> set[str]:
+    def joined_names(self, shards: ShardsByNumber, *, open_files: bool) -> set[str]:
         earlier = joins_of(self._left)
         names = earlier.joined_names(shards, open_files=open_files) if earlier else set()
         return names | self._side.names(shards, open_files=open_files)
@@ -251,7 +251,7 @@ class Join:
             return unused
         locate = self._locate if check else self._side.locate
 
-        def of_group(group: tuple[OpenShards, Ints]) -> list[Piece]:
+        def of_group(group: tuple[ShardsByNumber, Ints]) -> list[Piece]:
             shards, places = group
             found = locate(np.array(list(shards)), list(shards.values()), indices[places])
             return [piece._replace(places=places[piece.places]) for piece in found]

@@ -23,7 +23,7 @@ from wids.joins.contents import Contents
 from wids.joins.csv_text import SeenTypes
 from wids.joins.matching import Matcher, Piece, Target
 from wids.joins.side_table import SideTable, is_csv, read_files
-from wids.joins.source import OpenShards
+from wids.joins.source import ShardsByNumber
 from wids.joins.values import Values
 from wids.process import ThreadPool, in_threads, per_process
 from wids.rows.rows import Rows
@@ -49,7 +49,7 @@ class _Matched(NamedTuple):
 
 
 class ShardFiles:
-    """Implements `Side`. A file is parsed once a machine, and mapped from the cache after that."""
+    """Implements `Side`. A file is parsed once a machine, then memory-mapped from the cache."""
 
     datasets: Sequence[Rows] = ()
 
@@ -81,7 +81,7 @@ class ShardFiles:
         _, contents, rows = self._matched({number: shard})[number]
         return (contents, row) if (row := rows.item(index - shard.first)) >= 0 else None
 
-    def names(self, shards: OpenShards, *, open_files: bool) -> set[str]:
+    def names(self, shards: ShardsByNumber, *, open_files: bool) -> set[str]:
         matched = self._matched(shards) if open_files else {}
         return {name for each in matched.values() for name in each.contents.names}
 
@@ -103,7 +103,7 @@ class ShardFiles:
     def forget(self) -> None:
         self._open = {}
 
-    def _matched(self, shards: OpenShards) -> dict[int, _Matched]:
+    def _matched(self, shards: ShardsByNumber) -> dict[int, _Matched]:
         matched, due = {}, []
         for number, shard in shards.items():
             if (known := self._open.get(number)) and known.checksum == shard.checksum:

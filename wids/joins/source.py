@@ -1,4 +1,4 @@
-"""What any rows can say about their joins, whether they have some or not."""
+"""Functions that take any `Rows`, joined or not. They import pyarrow only to make a table."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
@@ -16,8 +16,8 @@ from wids.rows.shards import ShardRows
 if TYPE_CHECKING:
     import pyarrow
 
-OpenShards = Mapping[int, Shard]
-"""By their numbers."""
+ShardsByNumber = Mapping[int, Shard]
+"""Open shards, by their place in the list of shards."""
 
 _GROUP_SAMPLES, _GROUP_SHARDS = 1 << 20, 256
 
@@ -31,7 +31,7 @@ class Joined(Protocol):
 
     def table(self, names: Sequence[str], indices: Ints | None) -> "pyarrow.Table": ...
 
-    def joined_names(self, shards: OpenShards, *, open_files: bool) -> set[str]: ...
+    def joined_names(self, shards: ShardsByNumber, *, open_files: bool) -> set[str]: ...
 
 
 def joins_of(rows: Rows) -> Joined | None:
@@ -93,12 +93,12 @@ def field_names(shards: Collection[Shard], fields: Choices | None) -> set[str]:
     }
 
 
-def in_groups(whole: ShardRows, indices: Ints) -> Iterator[tuple[OpenShards, Ints]]:
+def in_groups(whole: ShardRows, indices: Ints) -> Iterator[tuple[ShardsByNumber, Ints]]:
     """The shards that `indices` touch, a bounded number at a time, with the places in them."""
     group: dict[int, Ints] = {}
     samples = 0
 
-    def opened() -> tuple[OpenShards, Ints]:
+    def opened() -> tuple[ShardsByNumber, Ints]:
         shards = dict(zip(group, whole.each_shard(list(group)), strict=True))
         return shards, np.concatenate(list(group.values()))
 

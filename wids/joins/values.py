@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from wids.errors import JoinError
 from wids.index.grouping import Ints
 from wids.rows.shard import Shard
+from wids.tables.types import with_large_offsets
 from wids.tar.names import NameCodec
 
 TEXT, NUMBERS = "text", "numbers"
@@ -18,12 +19,6 @@ UNTYPED = ""
 EXAMPLES = 3
 _WHOLE_FLOAT = r"^(-?\d{1,15})[.,](?:00?|0000+)$"
 """Three zeros may be thousands, and a float of more digits may have been rounded."""
-_WIDER = {
-    pa.string(): pa.large_string(),
-    pa.string_view(): pa.large_string(),
-    pa.binary(): pa.large_binary(),
-    pa.binary_view(): pa.large_binary(),
-}
 
 
 class Values(NamedTuple):
@@ -83,8 +78,7 @@ class Values(NamedTuple):
 
 
 def in_one_piece(column: pa.ChunkedArray) -> pa.Array:
-    """Text and bytes get offsets of 64 bits, since one piece may pass 2 GB."""
-    column = column.cast(_WIDER.get(column.type, column.type))
+    column = with_large_offsets(column)
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 

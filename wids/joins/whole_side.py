@@ -11,7 +11,7 @@ from wids.forking import delay_fork
 from wids.index.grouping import Ints
 from wids.joins.contents import Contents
 from wids.joins.matching import Matcher, Piece, Target
-from wids.joins.source import OpenShards
+from wids.joins.source import ShardsByNumber
 from wids.process import per_process
 from wids.rows.rows import Rows
 from wids.rows.shard import Shard
@@ -25,11 +25,11 @@ class _Matches(NamedTuple):
     rows: NDArray[Any]
     """Each sample's row in the target, or -1."""
     checksums: NDArray[np.uint64]
-    """For each shard, that of the index which its `rows` were found for; 0 until then."""
+    """For each shard, the checksum of the index that its `rows` were matched with; 0 until then."""
 
 
 def _nothing(_: object) -> None:
-    """What is left of the matches in a pickle that may travel. They are found again."""
+    """Leaves the matches out of a pickle that may go to another machine, which finds them anew."""
 
 
 class WholeSide:
@@ -65,7 +65,7 @@ class WholeSide:
                 return (matches.target.contents, row) if row >= 0 else None
         return None
 
-    def names(self, shards: OpenShards, *, open_files: bool) -> set[str]:
+    def names(self, shards: ShardsByNumber, *, open_files: bool) -> set[str]:
         return set(self._matches().target.contents.names)
 
     def describe(self, number: int) -> str:
@@ -92,7 +92,7 @@ class WholeSide:
         return matches
 
     @delay_fork()
-    def _match(self, shards: OpenShards) -> None:
+    def _match(self, shards: ShardsByNumber) -> None:
         target, _, checksums = self._matches()
         due = {at: shard for at, shard in shards.items() if shard.checksum != int(checksums[at])}
         found, start = self._matcher.match(due, target) if due else np.empty(0), 0

@@ -16,7 +16,7 @@ from wids.loading.state import LoaderState
 from wids.pytorch import HAS_TORCH
 from wids.sampling.checks import MAX_EPOCH, checked_seed, integer
 from wids.sampling.samplers import ShardedSampler
-from wids.sampling.shuffle import derive
+from wids.sampling.shuffle import make_key
 
 MAX_DEFAULT_THREADS = 16
 """Each holds a batch in memory, and further ones would mostly wait for the GIL."""
@@ -184,7 +184,7 @@ class Loader:
         progress = self._progress = _Progress(epoch, loaded, first, state_after)
         finish, rank = converter(self._output, self._pin_memory), ordering.rank
         jobs = (
-            partial(self._read, indices, derive(self._seed, epoch, rank, number), finish)
+            partial(self._read, indices, make_key(self._seed, epoch, rank, number), finish)
             for number, indices in enumerate(batches, first)
         )
         with closing(read_ahead(jobs, self.threads)) as results:

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from wids.errors import SamplerStateError
 from wids.sampling.base import EpochSampler
 from wids.sampling.bucket_batches import BucketBatchSampler
-from wids.sampling.shuffle import derive
+from wids.sampling.shuffle import make_key
 from wids.sampling.world import find_world
 
 Batch = list[Any]
 State = dict[str, Any]
 
 
-class Pass(NamedTuple):
+class StartedPass(NamedTuple):
     batches: Iterator[Batch]
     state_after: Callable[[int], State]
     """The sampler's state after this many of its items in this pass."""
@@ -74,7 +74,7 @@ class Ordering(ABC):
         """The state before the next pass."""
 
     @abstractmethod
-    def begin(self, state: State | None, batches: int) -> Pass:
+    def begin(self, state: State | None, batches: int) -> StartedPass:
         """Begin a pass: from `state`, which is `batches` into the epoch, or else from the start."""
 
     def _batched(self, sampler: Iterable[Any]) -> Iterator[Batch]:
@@ -98,13 +98,13 @@ class Resumed(Ordering):
         state: State = items.state_dict()
         return state
 
-    def begin(self, state: State | None, batches: int) -> Pass:
+    def begin(self, state: State | None, batches: int) -> StartedPass:
         sampler = copy.copy(self.sampler)
         sampler.set_epoch(self.epoch)
         items = iter(sampler)
         if state:
             items.load_state_dict(state)
-        return Pass(self._batched(items), sampler.state_after)
+        return StartedPass(self._batched(items), sampler.state_after)
 
 
 class Replayed(Ordering):
@@ -121,18 +121,18 @@ class Replayed(Ordering):
     def first_state(self) -> State:
         return {"ranks": self.ranks, "batch_size": self.batch_size}
 
-    def begin(self, state: State | None, batches: int) -> Pass:
+    def begin(self, state: State | None, batches: int) -> StartedPass:
         rest = self._read_in_one_epoch()
         first = list(islice(rest, 1))
         indices = [each if isinstance(each, str) else int(each) for each in chain(*first)]
-        now = self.first_state() | {"rank": self.rank, "first": f"{derive(*indices):x}"}
+        now = self.first_state() | {"rank": self.rank, "first": f"{make_key(*indices):x}"}
         if batches and state and state.get("rank") == now["rank"] and state != now:
             raise SamplerStateError(
                 f"{type(self.sampler).__name__} does not repeat its order for epoch {self.epoch}, "
                 "so the loader cannot resume in it. Use a sampler that takes its order from "
                 "set_epoch, or begin the next epoch with loader.set_epoch."
             )
-        return Pass(islice(chain(first, rest), batches, None), lambda consumed: now.copy())
+        return StartedPass(islice(chain(first, rest), batches, None), lambda consumed: now.copy())
 
     def _read_in_one_epoch(self) -> Iterator[Batch]:
         """Some samplers count their own passes. Reading ahead must not move the loader's epoch."""

@@ -19,12 +19,12 @@ from wids.sampling.share import Progress, Share, Tail
 from wids.sampling.shuffle import Ints
 from wids.sampling.state import Identity, dump_state, parse_state
 from wids.sampling.world import World, find_world
-from wids.sampling.wrappers import Reader
+from wids.sampling.wrappers import DatasetInfo
 
 Item = TypeVar("Item")
 AnOrder = TypeVar("AnOrder", bound=Order)
 
-# Listing takes under a microsecond an index. A pass that falls this far behind is being read.
+# `list(sampler)` takes under a microsecond an index. A pass this much slower must be reading.
 _LISTING_GRACE_SECONDS = 5
 _LISTING_SECONDS_PER_ITEM = 1e-5
 
@@ -64,19 +64,24 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
     _UNIT: ClassVar[str]
 
     def __init__(
-        self, dataset: Sized, reader: Reader | None, shuffling: Shuffling, settings: str, tail: Tail
+        self,
+        dataset: Sized,
+        info: DatasetInfo | None,
+        shuffling: Shuffling,
+        settings: str,
+        tail: Tail,
     ) -> None:
         if tail not in get_args(Tail):
             raise ValueError(f"tail must be one of {get_args(Tail)}, not {tail!r}.")
         self.dataset: Any = dataset
         self.seed, self.tail = shuffling.seed, tail
         self.shuffle, self.shufflefirst = shuffling.shuffle, shuffling.shufflefirst
-        self._remote = reader if reader and reader.remotes else None
-        fingerprint = reader.layout.fingerprint if reader else None
+        self._remote = info if info and info.remotes else None
+        fingerprint = info.layout.fingerprint if info else None
         self._identity = Identity(len(dataset), fingerprint, settings)
         self._next = Progress(0)
         self._last: Cursor | None = None
-        # What has chosen `_next` since the last pass began.
+        # What has chosen `_next` since the last pass began: `set_epoch`, `resume`, or its end.
         self._epoch_was_set = False
         self._resumed = False
         self._moved_on = False
@@ -159,7 +164,7 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
 
     @abstractmethod
     def _sizes(self, epoch: int) -> range:
-        """Return the sizes that a saved state may give the epoch."""
+        """Return the values of `_size` that a saved state of this epoch may validly hold."""
 
     @abstractmethod
     def _order(self, share: Share) -> AnOrder: ...
@@ -193,6 +198,7 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
         return parse_state(state, self._identity, self._sizes)
 
     def _upcoming(self) -> Progress:
+        """Return where the next pass would start."""
         last = self._last
         # Workers can reach the end of a short pass while the loop only looks at its first batch.
         if last and last.resumed_from and last.read_ahead.batches:
@@ -301,8 +307,8 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
     def _blocks(self, order: AnOrder, cursor: Cursor) -> Iterator[Ints]:
         if (remote := self._remote) is None:
             return read(order, cursor.share, None, lambda: True)
-        # Reads in other processes cannot be counted here. A DataLoader's are taken for granted,
-        # and any others show in the pace.
+        # `list(sampler)` must not download the dataset, so prefetching waits for a sign of reading:
+        # a DataLoader is the caller, this process has read a sample, or indices are taken slowly.
         before = None if frameworks.calling_loader() else remote.reads()
         deadline = monotonic() + _LISTING_GRACE_SECONDS
 
@@ -336,10 +342,12 @@ class RankedSampler(EpochSampler[Item, AnOrder], DistributedSampler[Item]):
 
     @property
     def num_replicas(self) -> int:  # type: ignore[override]
+        """How many ranks divide the samples."""
         return self._world().ranks
 
     @property
     def rank(self) -> int:  # type: ignore[override]
+        """Which of those ranks this process is, from 0."""
         return self._world().rank
 
 

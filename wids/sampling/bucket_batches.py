@@ -17,8 +17,8 @@ from wids.sampling.mixture import Sharding
 from wids.sampling.plan import Plan, split_until
 from wids.sampling.setting import Setting
 from wids.sampling.share import Progress, Share, Tail
-from wids.sampling.shuffle import Ints, derive
-from wids.sampling.wrappers import reader_of
+from wids.sampling.shuffle import Ints, make_key
+from wids.sampling.wrappers import info_of
 
 
 @dataclass
@@ -87,8 +87,8 @@ class BucketBatchSampler(RankedSampler[list[int], Plan]):
         most = MAX_SAMPLES if batch_size is None else integer("batch_size", batch_size, 1)
         self.equal_epochs = integer("equal_epochs", equal_epochs, 0, 10**6)
 
-        reader = reader_of(dataset, type(self).__name__)
-        self._sharding = Sharding(reader.layout, len(dataset), window, seed, shuffle, weights, tail)
+        info = info_of(dataset, type(self).__name__)
+        self._sharding = Sharding(info.layout, len(dataset), window, seed, shuffle, weights, tail)
         self.window = self._sharding.window
         labels = values = labels_digest = sizes_digest = None
         if buckets is not None:
@@ -102,7 +102,7 @@ class BucketBatchSampler(RankedSampler[list[int], Plan]):
             f"batch_size={batch_size and most} max_size={max_size} pack={bool(pack)} "
             f"{self._sharding}"
         )
-        super().__init__(dataset, reader, self._sharding, settings, tail)
+        super().__init__(dataset, info, self._sharding, settings, tail)
         self._place(num_replicas, rank, ranks_per_node)
 
     @property
@@ -147,7 +147,7 @@ class BucketBatchSampler(RankedSampler[list[int], Plan]):
 
     def _order(self, share: Share) -> Plan:
         ranks, ranks_per_node = share.first_world
-        key = derive(self.seed, "rows", share.epoch) if self.shuffle else None
+        key = make_key(self.seed, "rows", share.epoch) if self.shuffle else None
         return Plan(self._batches(share), ranks, ranks_per_node, key)
 
     def _items(self, order: Plan, numbers: Iterator[int]) -> Iterator[list[int]]:
@@ -159,7 +159,9 @@ class BucketBatchSampler(RankedSampler[list[int], Plan]):
     def _batches(self, share: Share) -> Batches:
         halved = self._planned.halved
         if halved is None or halved[0] != (share.epoch, share.size):
-            batches = split_until(self._group(share.epoch), share.size, derive(self.seed, "halves"))
+            batches = split_until(
+                self._group(share.epoch), share.size, make_key(self.seed, "halves")
+            )
             halved = self._planned.halved = (share.epoch, share.size), batches
         return halved[1]
 

@@ -1,7 +1,7 @@
 """Lightning, Fabric, Accelerate and loaders can lose or repeat samples without telling the sampler.
 
-None has a hook for it, so a pass looks, as it begins, at who is calling. That reads names which are
-not public. Where one is missing, the look finds nothing, and training goes on without it.
+None has a hook for it, so as a pass begins, these checks walk the call stack to find the framework.
+They read its private attributes. In a version that lacks one, the check is skipped.
 """
 
 import inspect

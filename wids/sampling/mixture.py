@@ -1,4 +1,4 @@
-"""The order of `ShardedSampler`: each component goes round in windows, and all are blended."""
+"""The order of `ShardedSampler`: each dataset is shuffled in windows, and all are interleaved."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from wids.layout import Layout
 from wids.sampling.checks import MAX_SAMPLES, checked_seed, integer
 from wids.sampling.orders import Blend, Chain, Chunks, Order, Relabelled, Windows
 from wids.sampling.share import Tail
-from wids.sampling.shuffle import Ints, derive
+from wids.sampling.shuffle import Ints, make_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ def _make_pools(layout: Layout, weights: Mapping[str, float] | None, size: int) 
 def _digest(pools: Sequence[Pool]) -> str:
     """Return a short text that differs where the weights lead to another order."""
     facts = [(int(pool.starts[0]), int(pool.lengths.sum()), pool.quota) for pool in pools]
-    return f"{derive(repr(facts)):016x}"
+    return f"{make_key(repr(facts)):016x}"
 
 
 def _mix(pools: Sequence[Pool], window_shards: int, seed: int, epoch: int, shuffle: bool) -> Order:
@@ -100,20 +100,20 @@ def _mix(pools: Sequence[Pool], window_shards: int, seed: int, epoch: int, shuff
         return _laps(pools[0], window_shards, seed, epoch, shuffle)
     half = len(pools) // 2
     return Blend(
-        _mix(pools[:half], window_shards, derive(seed, "left"), epoch, shuffle),
-        _mix(pools[half:], window_shards, derive(seed, "right"), epoch, shuffle),
-        derive(seed, "blend", epoch),
+        _mix(pools[:half], window_shards, make_key(seed, "left"), epoch, shuffle),
+        _mix(pools[half:], window_shards, make_key(seed, "right"), epoch, shuffle),
+        make_key(seed, "blend", epoch),
         max(int(pool.lengths[:window_shards].sum()) for pool in pools),
     )
 
 
 def _laps(pool: Pool, window_shards: int, seed: int, epoch: int, shuffle: bool) -> Order:
-    """Go round and round the pool, in a new order each lap, from where the last epoch stopped."""
+    """Repeat the pool's samples, reshuffled on each lap, from where the last epoch stopped."""
     lap_size = int(pool.lengths.sum())
 
     @lru_cache(maxsize=2)
     def lap(number: int) -> Order:
-        key = derive(seed, "lap", number) if shuffle else None
+        key = make_key(seed, "lap", number) if shuffle else None
         return Windows(pool.starts, pool.lengths, window_shards, key)
 
     def lap_at(position: int) -> tuple[int, Order]:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from wids.sampling.shuffle import Ints, derive, hashes, permute
+from wids.sampling.shuffle import Ints, hashes, make_key, permute
 
 # Two blended orders are dealt out afresh in each round of this many positions.
 _ROUND = 8
@@ -32,7 +32,7 @@ class Windows:
     def __init__(self, starts: Ints, lengths: Ints, window_shards: int, key: int | None) -> None:
         count = len(lengths)
         if key is not None:
-            shuffled = np.argsort(hashes(np.arange(count), derive(key, "shards")))
+            shuffled = np.argsort(hashes(np.arange(count), make_key(key, "shards")))
             starts, lengths = starts[shuffled], lengths[shuffled]
         self._key = key
         self._ends = np.cumsum(lengths)

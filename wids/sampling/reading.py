@@ -12,22 +12,22 @@ Prefetch = Callable[[Ints], object]
 
 # Large enough to hide the cost of calling NumPy, and small enough for the processor's cache.
 _BLOCK_SAMPLES = 8192
-MAX_ANNOUNCED_SAMPLES = 2**20
+MAX_PREFETCHED_SAMPLES = 2**20
 
 
 def read(
     order: Order, share: Share, prefetch: Prefetch | None, is_read: Callable[[], bool]
 ) -> Iterator[Ints]:
-    """Yield the rank's indices in blocks. As a window begins, announce the one after it.
+    """Yield the rank's indices in blocks. As a window begins, prefetch the one after it.
 
-    Announcing waits until `is_read` says that samples are being read, and not merely listed.
+    Prefetching waits until `is_read` says that samples are being read, and not merely listed.
     """
     step = share.start
     while prefetch and step < share.stop and not is_read():
         stop = min(step + min(step - share.start + 1, _BLOCK_SAMPLES), share.stop)
         yield from map(order.take, share.blocks(step, stop, _BLOCK_SAMPLES))
         step = stop
-    for stop in _announce(order, share, step, prefetch) if prefetch else [share.stop]:
+    for stop in _prefetch_ahead(order, share, step, prefetch) if prefetch else [share.stop]:
         yield from map(order.take, share.blocks(step, stop, _BLOCK_SAMPLES))
         step = stop
 
@@ -37,7 +37,7 @@ def take_in_blocks(order: Order, positions: Ints) -> Ints:
     return np.concatenate([order.take(block) for block in blocks])
 
 
-def _announce(order: Order, share: Share, step: int, prefetch: Prefetch) -> Iterator[int]:
+def _prefetch_ahead(order: Order, share: Share, step: int, prefetch: Prefetch) -> Iterator[int]:
     """Stay one window ahead, and yield the step up to which the rank may read meanwhile."""
     if step == share.stop:
         return
@@ -53,7 +53,7 @@ def _node_windows(order: Order, share: Share, step: int) -> Iterator[tuple[int, 
     offset = step * share.world.ranks_per_node
     while len(first := share.node_positions(offset, 1)):
         end = order.window_end(int(first[0]))
-        positions = share.node_positions(offset, min(end - int(first[0]), MAX_ANNOUNCED_SAMPLES))
+        positions = share.node_positions(offset, min(end - int(first[0]), MAX_PREFETCHED_SAMPLES))
         # After a resize, the slice has gaps that may lead out of the window.
         positions = positions[: positions.searchsorted(end)]
         yield offset, positions

@@ -11,9 +11,9 @@ from wids.sampling.mixture import Sharding
 from wids.sampling.orders import Chain, Chunks, Order
 from wids.sampling.setting import Setting
 from wids.sampling.share import Progress, Share, Tail, part_owners, part_start
-from wids.sampling.shuffle import Ints, derive
+from wids.sampling.shuffle import Ints, make_key
 from wids.sampling.world import World
-from wids.sampling.wrappers import own_reader, reader_of
+from wids.sampling.wrappers import info_of, own_info
 
 
 class _IndexSampler(EpochSampler[int, Order]):
@@ -41,6 +41,8 @@ class ShardedSampler(_IndexSampler, RankedSampler[int, Order]):
     Each node reads its own run of windows, which its ranks share. `window=None` shuffles all
     samples together. Memory grows with the number of shards, not of samples.
 
+    The order depends only on `seed` and the epoch, and `shuffle=False` keeps the stored order.
+
     `num_replicas`, `rank` and `ranks_per_node` default to the process group's or torchrun's.
     `tail` makes the ranks equally long by repeating (`"pad"`) or leaving out (`"drop"`) at most
     one sample each; `"uneven"` yields each sample exactly once, for evaluation.
@@ -66,11 +68,11 @@ class ShardedSampler(_IndexSampler, RankedSampler[int, Order]):
         weights: Mapping[str, float] | None = None,
         num_samples: int | None = None,
     ) -> None:
-        reader = reader_of(dataset, type(self).__name__)
+        info = info_of(dataset, type(self).__name__)
         size = len(dataset) if num_samples is None else num_samples
-        self._sharding = Sharding(reader.layout, size, window, seed, shuffle, weights, tail)
+        self._sharding = Sharding(info.layout, size, window, seed, shuffle, weights, tail)
         self.window, self._epoch_size = self._sharding.window, self._sharding.size
-        super().__init__(dataset, reader, self._sharding, str(self._sharding), tail)
+        super().__init__(dataset, info, self._sharding, str(self._sharding), tail)
         self._place(num_replicas, rank, ranks_per_node)
 
     def _order(self, share: Share) -> Order:
@@ -108,7 +110,7 @@ class ChunkedSampler(_IndexSampler):
             size = length if tail == "pad" else min(size, length)
         self.chunksize, self._epoch_size = self._chunking.chunksize, size
         settings = f"{self._chunking} length={size}"
-        super().__init__(dataset, own_reader(dataset), self._chunking, settings, tail)
+        super().__init__(dataset, own_info(dataset), self._chunking, settings, tail)
 
     def _world(self) -> World:
         return World(ranks=1, ranks_per_node=1, rank=0)
@@ -151,7 +153,7 @@ class DistributedChunkedSampler(_IndexSampler, RankedSampler[int, Order]):
         size = len(self._chunking.indices)
         self.chunksize, self._epoch_size = self._chunking.chunksize, size
         settings = f"{self._chunking} length={size}"
-        super().__init__(dataset, own_reader(dataset), self._chunking, settings, tail)
+        super().__init__(dataset, own_info(dataset), self._chunking, settings, tail)
         self._place(num_replicas, rank, per_node=1)
 
     def _order(self, share: Share) -> Order:
@@ -184,8 +186,8 @@ class _Chunking:
             rank = int(part_owners(size, ranks, np.array([position]))[0])
             start, stop = part_start(size, ranks, rank), part_start(size, ranks, rank + 1)
             part = self.indices[start:stop]
-            key = derive(self.seed, share.epoch, part.start)
-            across_key = derive(key, "chunks") if across else None
+            key = make_key(self.seed, share.epoch, part.start)
+            across_key = make_key(key, "chunks") if across else None
             return start, Chunks(part, self.chunksize, across_key, key if self.shuffle else None)
 
         return Chain(size, part_at)

@@ -10,6 +10,7 @@ class Setting(Generic[Value]):
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
+        self.__doc__ = f"The argument `{name}`. It cannot be changed once the sampler is made."
 
     # With no `__get__` at run time, reading finds the value in the instance's own dict.
     if TYPE_CHECKING:

@@ -20,7 +20,7 @@ _HALF = np.uint64(32)
 _ROUND_PAIRS = 3
 
 
-def derive(*parts: int | str) -> int:
+def make_key(*parts: int | str) -> int:
     """Return a 64-bit key. Unlike a sum, it tells seed 0 in epoch 1 from seed 1 in epoch 0."""
     return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
 

@@ -53,7 +53,7 @@ class TrainerMixin:
         )
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        """Move the sampler on. Versions without this hook skip its indices themselves."""
+        """Make the sampler skip the batches done. Older `Trainer`s skip them without this hook."""
         self._wids_callback.skip(num_batches)
         return dataloader
 

@@ -42,7 +42,7 @@ def find_world(num_replicas: int | None, rank: int | None, ranks_per_node: int |
 
 
 def _warn_of_unseen_ranks() -> None:
-    """These launchers also start tasks that have nothing to do with each other, so only warn."""
+    """Warn if Slurm or MPI started several tasks. It is no error: they may be separate jobs."""
     for name in ("SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"):
         # A batch script has SLURM_NTASKS too, but only srun starts a step.
         started = name != "SLURM_NTASKS" or "SLURM_STEP_ID" in os.environ

@@ -17,7 +17,7 @@ _Remote = tuple[Any, tuple[Callable[[Ints], Ints], ...]]
 
 
 @dataclass(frozen=True, eq=False)
-class Reader:
+class DatasetInfo:
     """A layout, and the remote datasets that its indices lead to."""
 
     layout: Layout
@@ -38,37 +38,37 @@ class Reader:
         return sum(dataset.get_stats().accesses for dataset, _ in self.remotes)
 
 
-def own_reader(dataset: Any) -> Reader | None:
+def own_info(dataset: Any) -> DatasetInfo | None:
     """Describe a dataset that has a layout of its own."""
     if not isinstance(getattr(dataset, "layout", None), Layout):
         return None
-    return Reader(dataset.layout, [(dataset, ())] if dataset.layout.remote else [])
+    return DatasetInfo(dataset.layout, [(dataset, ())] if dataset.layout.remote else [])
 
 
-def reader_of(dataset: Sized, sampler_name: str) -> Reader:
+def info_of(dataset: Sized, sampler_name: str) -> DatasetInfo:
     """Describe a dataset whose shards can be known, or raise `TypeError`."""
-    if (reader := _find(dataset)) is None:
+    if (info := _find(dataset)) is None:
         raise TypeError(
             f"{sampler_name} needs a ShardListDataset, a view, or a Subset or ConcatDataset of "
             f"those, not {type(dataset).__name__}. A wrapper that keeps the indices can pass on "
             "`layout` and `prefetch`. DistributedChunkedSampler takes any dataset."
         )
-    return reader
+    return info
 
 
-def _find(dataset: Any) -> Reader | None:
-    reader = own_reader(dataset)
-    if not reader and isinstance(dataset, Subset):
+def _find(dataset: Any) -> DatasetInfo | None:
+    info = own_info(dataset)
+    if not info and isinstance(dataset, Subset):
         whole = _find(dataset.dataset)
-        reader = whole and _subset(whole, np.array(dataset.indices, np.int64))
-    elif not reader and isinstance(dataset, ConcatDataset):
-        reader = _concatenation(dataset.datasets)
-    if reader and reader.layout.lengths.sum() != len(dataset):
-        return Reader(_stretched(reader.layout, len(dataset)))
-    return reader
+        info = whole and _subset(whole, np.array(dataset.indices, np.int64))
+    elif not info and isinstance(dataset, ConcatDataset):
+        info = _concatenation(dataset.datasets)
+    if info and info.layout.lengths.sum() != len(dataset):
+        return DatasetInfo(_stretched(info.layout, len(dataset)))
+    return info
 
 
-def _subset(whole: Reader, indices: Ints) -> Reader:
+def _subset(whole: DatasetInfo, indices: Ints) -> DatasetInfo:
     layout = whole.layout
     ends = np.cumsum(layout.lengths)
     size = int(layout.lengths.sum())
@@ -81,20 +81,20 @@ def _subset(whole: Reader, indices: Ints) -> Reader:
     order = places.argsort(kind="stable")
     chosen = layout.fingerprint.encode() + indices.astype("<i8").tobytes()
     lengths = np.diff(places[order].searchsorted(ends), prepend=0)
-    return Reader(
+    return DatasetInfo(
         replace(layout, lengths=lengths, order=order, fingerprint=xxh3_128_hexdigest(chosen)),
         [(dataset, (indices.take, *steps)) for dataset, steps in whole.remotes],
     )
 
 
-def _concatenation(datasets: Sequence[Any]) -> Reader | None:
+def _concatenation(datasets: Sequence[Any]) -> DatasetInfo | None:
     """Lay datasets end to end. Their names serve for `weights=`; their own weights are dropped."""
     found = [_find(dataset) for dataset in datasets]
     if not any(found):
         return None
     parts = [
-        reader or Reader(_one_shard(len(dataset)))
-        for reader, dataset in zip(found, datasets, strict=True)
+        info or DatasetInfo(_one_shard(len(dataset)))
+        for info, dataset in zip(found, datasets, strict=True)
     ]
     components, orders = [], []
     remotes: list[_Remote] = []
@@ -115,7 +115,9 @@ def _concatenation(datasets: Sequence[Any]) -> Reader | None:
         )
     lengths = np.concatenate([part.layout.lengths for part in parts])
     fingerprint = xxh3_128_hexdigest(" ".join(part.layout.fingerprint for part in parts).encode())
-    return Reader(Layout(lengths, tuple(components), order, fingerprint, bool(remotes)), remotes)
+    return DatasetInfo(
+        Layout(lengths, tuple(components), order, fingerprint, bool(remotes)), remotes
+    )
 
 
 def _within(start: int, stop: int, indices: Ints) -> Ints:
@@ -127,7 +129,7 @@ def _one_shard(size: int) -> Layout:
 
 
 def _stretched(layout: Layout, size: int) -> Layout:
-    """Guess at a subclass with a length of its own: its indices pass through the shards evenly."""
+    """The layout of a subclass that overrides `__len__`, taking its indices as spread evenly."""
     if not (total := layout.lengths.sum()):
         return _one_shard(size)
     ends = (np.cumsum(layout.lengths) / total * size).round().astype(np.int64)

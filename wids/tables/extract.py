@@ -22,11 +22,12 @@ from wids.tables.columns import BYTES, ColumnSpec
 from wids.tables.large_members import measure_large, with_measured
 from wids.tables.sweeping import MembersInPlace, copy_members
 from wids.tables.types import MisfitError, as_array
-from wids.tables.values import DamagedMemberError, values_of
+from wids.tables.values import DamagedMemberError, column_values
 from wids.tar.names import NameCodec
 from wids.waiting import safe_point
 
 Beat = Callable[[], None]
+"""A heartbeat: it tells processes that wait for this work's lock that the work goes on."""
 Arrays = dict[ColumnSpec, pa.Array]
 
 _SAMPLES_AT_ONCE = 8192
@@ -65,7 +66,7 @@ def extract(
             for spec, values in zip(together, with_measured(columns, large), strict=True):
                 arrays[spec] = _typed(shard, indices, spec, values)
     finally:
-        # Also in place of a complaint about a member that was being overwritten.
+        # If the shard was overwritten meanwhile, this error replaces any about a damaged member.
         if isinstance(shard.source, FileSource):
             shard.source.prove_unchanged()
     return arrays
@@ -119,7 +120,7 @@ def _values(located: Located, specs: Sequence[ColumnSpec], codec: NameCodec) -> 
     columns: list[list[Any]] = [[None] * len(located.indices) for _ in specs]
     for field, (data, places) in _members(located, specs[0], codec).items():
         try:
-            found = [data] if specs[0].measure == BYTES else values_of(field, data, specs)
+            found = [data] if specs[0].measure == BYTES else column_values(field, data, specs)
         except DamagedMemberError as damage:
             index = int(located.indices[places[damage.row] if places else damage.row])
             error = FieldError.decoding(field, damage.cause)
@@ -133,7 +134,7 @@ def _values(located: Located, specs: Sequence[ColumnSpec], codec: NameCodec) -> 
 
 
 def _is_copied(located: Located, spec: ColumnSpec) -> bool:
-    """A header is read where it lies in the map, unless a hash of all its member must match."""
+    """False if only a header is needed from a memory-mapped shard, and no hash must be checked."""
     if located.members.sparse or not spec.measure:
         return True
     source = located.shards[0].source

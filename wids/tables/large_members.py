@@ -1,4 +1,4 @@
-"""Measuring videos, long audio and other large members from the few blocks that tell."""
+"""Measuring videos, long audio and other large members by reading only their headers."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -41,7 +41,7 @@ class MembersInPlace:
         return self._source.view[self._starts.item(row) : self._ends.item(row)]
 
     def read_starts(self) -> list[bytes]:
-        """The first bytes of each, or none if the file has lost its name.
+        """The first bytes of each, or none if the file was deleted or renamed.
 
         A page fault maps 16 pages, and takes three times as long as a `pread`.
         """

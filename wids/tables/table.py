@@ -19,12 +19,12 @@ from wids.progress import ProgressBar
 from wids.rows.rows import Rows
 from wids.rows.shards import ShardRows
 from wids.rows.versions import joint_version, shard_versions, version_of_paths
+from wids.tables.cached import Sweep, cached_columns
 from wids.tables.columns import ColumnSpec, parse_columns, stored_specs
 from wids.tables.extract import Arrays, Beat, extract, no_beat, typed
-from wids.tables.kept import Sweep, kept_columns
 from wids.tables.published import PublishedTable, can_serve
 from wids.tables.turns import taking_turns
-from wids.tables.types import unify
+from wids.tables.types import unify, with_large_offsets
 
 logger = logging.getLogger("wids")
 
@@ -57,7 +57,7 @@ def _no_rows(specs: Sequence[ColumnSpec]) -> Arrays:
 
 
 def _of_all(whole: ShardRows, specs: Sequence[ColumnSpec]) -> Arrays:
-    """Also kept in one piece, so that later calls map one file, and not one for each shard."""
+    """The columns of all shards. They are cached joined too, so later calls open one file each."""
     versions = cache(partial(shard_versions, whole))
 
     def make(due: Sequence[ColumnSpec], beat: Beat) -> Arrays:
@@ -79,7 +79,7 @@ def _of_all(whole: ShardRows, specs: Sequence[ColumnSpec]) -> Arrays:
         return _no_rows(specs)
     what = "work out the dataset's table"
     version = version_of_paths(whole) or joint_version(versions())
-    return kept_columns(whole.store.cache, version, specs, make, what)
+    return cached_columns(whole.store.cache, version, specs, make, what)
 
 
 def _of_some(whole: ShardRows, specs: Sequence[ColumnSpec], indices: Ints) -> Arrays:
@@ -114,7 +114,7 @@ def _each_shard(
     beat: Beat,
 ) -> Arrays:
     """Call `work` in parallel, and join the arrays that it gives."""
-    # More threads than cores only queue for the interpreter, unless they wait on a network.
+    # More threads than cores only wait for the GIL, unless they wait on a network.
     is_remote = whole.store.local_path(whole.catalog[numbers[0]].url) is None
     threads = _THREADS if is_remote else min(_THREADS, os.cpu_count() or 1)
     work = work if is_remote else taking_turns()(work)
@@ -133,7 +133,7 @@ def _each_shard(
 
 def _of_shard(whole: ShardRows, number: int, version: str, specs: Sequence[ColumnSpec]) -> Arrays:
     what = f"work out the table of {whole.catalog[number].label}"
-    kept = kept_columns(whole.store.cache, version, specs, partial(_obtain, whole, number), what)
+    kept = cached_columns(whole.store.cache, version, specs, partial(_obtain, whole, number), what)
     return {spec: array.chunk(0) for spec, array in kept.items()}
 
 
@@ -175,10 +175,7 @@ def _read(
 
 def _take(array: pa.ChunkedArray, indices: Ints) -> pa.ChunkedArray:
     """`take` joins all the chunks first, so a large column needs offsets of 64 bits."""
-    if array.nbytes > _MAX_CHUNK_BYTES:
-        wider = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
-        array = array.cast(wider.get(array.type, array.type))
-    return array.take(indices)
+    return (with_large_offsets(array) if array.nbytes > _MAX_CHUNK_BYTES else array).take(indices)
 
 
 def _places(whole: ShardRows, name: str, indices: Ints) -> pa.Array:

@@ -12,7 +12,7 @@ from time import monotonic
 from wids.process import per_process
 
 _MAX_TURN_SECONDS = 0.005
-"""A longer turn waits for a disk, or is in a library without the GIL, so the others go ahead."""
+"""After this, the holder is taken to be blocked on I/O or in C code, and others stop waiting."""
 
 
 class _Turn:
@@ -40,7 +40,7 @@ _turn = per_process(_Turn)
 
 @contextmanager
 def taking_turns() -> Iterator[None]:
-    """It only saves time: it is no mutual exclusion, and no wait for it is long."""
+    """Run while no other thread does, if possible. It is no lock: a wait ends after 5 ms or so."""
     turn = _turn()
     turn.members.add(threading.get_ident())
     try:

@@ -24,8 +24,14 @@ _SCALARS = {
 _NUMBERS = (pa.int64(), pa.uint64(), pa.float64())
 """Each can stand for those before it, as far as a checked cast allows."""
 _MAX_NAMES = 1024
-"""Each name of a struct costs a slot in every row, so names that are data square its size."""
+"""Each name takes a slot in every row. If all rows have their own names, size is quadratic."""
 _MAX_DEPTH = 32
+_LARGE_OFFSETS = {
+    pa.string(): pa.large_string(),
+    pa.string_view(): pa.large_string(),
+    pa.binary(): pa.large_binary(),
+    pa.binary_view(): pa.large_binary(),
+}
 _REFUSALS = (ValueError, TypeError, OverflowError, pa.ArrowException)
 
 
@@ -118,6 +124,11 @@ def unify(arrays: Sequence[pa.Array], column: str, label: Callable[[int], str]) 
             other = next(each for each in firsts.values() if _clash(array, arrays[each]))
             raise conflict(at, other, f", and no type holds both exactly ({error})") from None
     return pa.chunked_array(chunks, common)
+
+
+def with_large_offsets(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Give text and bytes offsets of 64 bits, so that one array can hold over 2 GB."""
+    return column.cast(_LARGE_OFFSETS.get(column.type, column.type))
 
 
 def _clash(one: pa.Array, other: pa.Array) -> bool:

@@ -22,7 +22,7 @@ class DamagedMemberError(Exception):
         self.row, self.cause = row, cause
 
 
-def values_of(field: str, data: Any, specs: Sequence[ColumnSpec]) -> list[list[Any]]:
+def column_values(field: str, data: Any, specs: Sequence[ColumnSpec]) -> list[list[Any]]:
     """For each spec, a value from each member. Either all the specs are measures, or none is.
 
     `data` is a list of bytes, or for measures also `MembersInPlace`.

@@ -1,4 +1,4 @@
-"""Columns in the cache: one file for each, which all processes map."""
+"""Columns in the cache: one file for each, which all processes memory-map."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -21,14 +21,14 @@ _SAVE_SECONDS = 1.0
 """The most work that a killed process loses, besides the shards that it was reading."""
 
 
-def kept_columns(
+def cached_columns(
     cache: Cache,
     version: str,
     specs: Sequence[ColumnSpec],
     make: Callable[[Sequence[ColumnSpec], Beat], Arrays],
     what: str,
 ) -> dict[ColumnSpec, pa.ChunkedArray]:
-    """The columns of the shards that `version` names. One call of `make` gives all that lack."""
+    """The columns of the shards in state `version`. One `make` gives all that are not cached."""
     entry = _entry(cache, version)
     found: dict[ColumnSpec, pa.ChunkedArray] = {}
 
@@ -48,7 +48,7 @@ def kept_columns(
 
 
 class Sweep:
-    """`kept_columns` for each of many shards, in a process that holds the lock for them all.
+    """`cached_columns` for each of many shards, in a process that holds the lock for them all.
 
     It takes no further lock and saves in batches: for a small shard, those cost as much as reading.
     """
