@@ -97,6 +97,9 @@ reading = _combined(
 whole_pass = _combined(
     click.option("--md5/--no-md5", default=True, help="Without checksums, only headers are read."),
     click.option(
-        "-j", "--jobs", type=click.IntRange(min=1), help="Processes [default: one for each core]."
+        "-j",
+        "--jobs",
+        type=click.IntRange(min=1),
+        help="Processes [default: one a core, up to 32].",
     ),
 )

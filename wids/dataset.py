@@ -15,8 +15,8 @@ from wids.codecs.decoder import decode
 from wids.errors import WidsError
 from wids.fields import FieldError, FieldNames, is_field, parse_fields
 from wids.forking import lazy_property
-from wids.index.grouping import Ints
 from wids.index.rules import Rename
+from wids.ints import Ints
 from wids.joins.source import shard_lists, table_with_joins
 from wids.layout import Layout
 from wids.member_file import MemberFile

@@ -17,7 +17,7 @@ from wids.codecs.table import codec_for, ending_of, split_gzip
 from wids.display import video
 from wids.errors import WidsError, printable
 from wids.fields import Sample, is_field
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.joins.source import joins_of
 from wids.process import in_threads
 from wids.reading.assemble import as_samples

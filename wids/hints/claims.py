@@ -17,7 +17,8 @@ import numpy as np
 from wids.files import Buffer
 from wids.hints.formats import Hint, HintError
 from wids.hints.headers import RemoteTar
-from wids.index.grouping import Ints, find_key_ends
+from wids.index.grouping import find_key_ends
+from wids.ints import Ints
 from wids.tar import header as tar
 from wids.tar.entry import Entry, read_entry
 from wids.tar.header import BLOCK, MalformedError

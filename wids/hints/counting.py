@@ -134,7 +134,7 @@ def total_bytes(store: Store, refs: Sequence[ShardRef]) -> tuple[int | None, boo
     return sum(filter(None, sizes)) + rest, len(told) < len(unknown)
 
 
-def announce_pass(store: Store, refs: Sequence[ShardRef], why: str) -> None:
+def warn_of_full_pass(store: Store, refs: Sequence[ShardRef], why: str) -> None:
     """Say how many bytes it takes to download those of the shards that are not here."""
     refs = [ref for ref in refs if not (store.local_path(ref.url) or store.has_copy(ref))]
     if not refs:

@@ -9,7 +9,7 @@ import numpy as np
 
 from wids import limits
 from wids.errors import ShardError
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.tar.header import BLOCK
 from wids.tar.members import Members, join_names
 

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from wids.errors import DuplicateMemberError, ShardError
 from wids.index.rules import Rules
 from wids.index.spelling import may_differ_in_spelling, plainly_spelled
+from wids.ints import Ints
 from wids.tar.members import DANGLING, SPARSE, Members, join_names, terminators
-
-Ints = NDArray[np.int64]
 
 _METADATA_FOLDER = re.compile(rb"(?<![^/\0])(?:__MACOSX|__meta__)/")
 _DROPPED = -1

@@ -18,7 +18,8 @@ from wids.errors import ShardError
 from wids.files import Buffer
 from wids.index import container
 from wids.index.container import DamagedIndexError
-from wids.index.grouping import Field, Ints, Samples, Shape
+from wids.index.grouping import Field, Samples, Shape
+from wids.ints import Ints
 from wids.tar.header import BLOCK
 from wids.tar.members import join_names, terminators
 from wids.tar.offsets import OffsetReader

@@ -15,7 +15,7 @@ from wids.catalog.catalog import Name
 from wids.catalog.entries import ShardEntry
 from wids.dataset import ShardListDataset, unselected
 from wids.errors import SampleError, ShardChangedError, ShardError
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.jobs.origin import HashingRows, digest_of, version_of
 from wids.jobs.output import Members, Output
 from wids.jobs.running import Job, run_jobs

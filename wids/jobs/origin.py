@@ -7,7 +7,7 @@ import numpy as np
 from xxhash import xxh3_128
 
 from wids.fields import Choices, Sample
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.joins.source import joins_of
 from wids.reading.assemble import SAMPLE_NAMES, as_samples
 from wids.reading.lazy import with_files_read

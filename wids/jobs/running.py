@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from wids import urls
 from wids.catalog.entries import ShardEntry
 from wids.errors import WidsError
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.parallel import each_shard
 from wids.progress import ProgressBar
 

@@ -11,7 +11,7 @@ from wids.codecs.table import CODECS, codec_for
 from wids.errors import JoinError
 from wids.fields import Choices, Converters, Sample, is_field, normal
 from wids.forking import lazy_property
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.joins import replacing
 from wids.joins.source import field_names, in_groups, joins_of, sample_and_shard, table_with_joins
 from wids.joins.values import Values

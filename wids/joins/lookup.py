@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wids.index.grouping import Ints
+from wids.ints import Ints
 
 _HASHED_AT_ONCE = 1 << 15
 """Few enough for the processor's cache."""

@@ -11,7 +11,7 @@ import numpy as np
 from wids.errors import JoinError, ShardChangedError
 from wids.fields import is_field, normal
 from wids.forking import lazy_property
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.joins.contents import Contents, values_of
 from wids.joins.lookup import Lookup
 from wids.joins.source import ShardsByNumber, field_names, joins_of
@@ -22,7 +22,7 @@ from wids.rows.shard import Shard
 from wids.sources.proof import FileSource
 
 
-class Piece(NamedTuple):
+class Matched(NamedTuple):
     """Samples of one request that have their matches in the same contents."""
 
     contents: Contents
@@ -38,7 +38,7 @@ class Side(Protocol):
     datasets: Sequence[Rows]
     """The side dataset, if it is one."""
 
-    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
+    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Matched]:
         """The matches of those samples that have one, for these versions of their shards.
 
         `numbers` are the places of `shards` in the list of shards. A shard may occur many times.

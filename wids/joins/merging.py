@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wids.fields import Choices, normal
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.joins.contents import present_in
 from wids.rows.columns import Column
 

@@ -14,7 +14,7 @@ from wids.cache.store import Store
 from wids.catalog import naming
 from wids.errors import DescriptorError, JoinError
 from wids.forking import delay_fork
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.joins.contents import DatasetContents
 from wids.joins.matching import Matcher, Side, Target
 from wids.joins.rows import Join

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from wids.errors import JoinError
 from wids.fields import Choices, Converters, Sample, is_field, normal
 from wids.forking import lazy_property
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.joins import merging
 from wids.joins.contents import Contents, SideChangedError, values_of
-from wids.joins.matching import Matcher, Piece, Side, head_of, refuse_clashes
+from wids.joins.matching import Matched, Matcher, Side, head_of, refuse_clashes
 from wids.joins.source import (
     ShardsByNumber,
     in_groups,
@@ -219,7 +219,7 @@ class Join:
         taken = set(map(normal, joined))
         return {name: value for name, value in own.items() if normal(name) not in taken} | joined
 
-    def _locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
+    def _locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Matched]:
         """`Side.locate`, where a sample with no match is an error unless such are kept."""
         pieces = self._side.locate(numbers, shards, indices)
         if self._is_chained:
@@ -234,7 +234,7 @@ class Join:
         among = f"the {len(others):,} samples of {shard.ref.label}"
         raise self.unmatched_error(np.append(first, others[~is_matched & (others != first)]), among)
 
-    def _check_still_equal(self, pieces: list[Piece], indices: Ints) -> None:
+    def _check_still_equal(self, pieces: list[Matched], indices: Ints) -> None:
         for contents, places, rows in pieces:
             values = values_of(self._left, self._on, indices[places])
             keys = contents.keys.take(rows)
@@ -243,7 +243,7 @@ class Join:
             ):
                 raise SideChangedError(f"{self._on!r} keeps changing. Wait until its shards rest.")
 
-    def _pieces(self, indices: Ints, *, check: bool = False) -> list[Piece]:
+    def _pieces(self, indices: Ints, *, check: bool = False) -> list[Matched]:
         """The matches of any number of samples, none of which is read."""
         # This loads the side before threads would each do so. With no samples, it has the names.
         unused = self._side.locate(indices[:0], [], indices[:0])
@@ -251,12 +251,12 @@ class Join:
             return unused
         locate = self._locate if check else self._side.locate
 
-        def of_group(group: tuple[ShardsByNumber, Ints]) -> list[Piece]:
+        def of_group(group: tuple[ShardsByNumber, Ints]) -> list[Matched]:
             shards, places = group
             found = locate(np.array(list(shards)), list(shards.values()), indices[places])
             return [piece._replace(places=places[piece.places]) for piece in found]
 
-        pieces: list[Piece] = []
+        pieces: list[Matched] = []
         groups = in_groups(self.whole, indices)
         while some := list(islice(groups, _GROUPS_AT_ONCE)):
             pieces += chain.from_iterable(in_threads(of_group, some, _GROUPS_AT_ONCE))
@@ -269,7 +269,7 @@ class Join:
         named = _named(contents, [name for alternatives in choices for name in alternatives])
         return named if named or fields else contents.names
 
-    def _column(self, name: str, pieces: list[Piece], indices: Ints) -> pa.ChunkedArray | None:
+    def _column(self, name: str, pieces: list[Matched], indices: Ints) -> pa.ChunkedArray | None:
         """A column of the table; None if the other side has no part in it."""
         head, detail = name, ""
         if not any(_named(piece.contents, [normal(name)]) for piece in pieces):
@@ -330,7 +330,7 @@ def _named(contents: Contents, alternatives: Sequence[str]) -> list[str]:
     return [name for name in contents.names if normal(name) in alternatives]
 
 
-def _covered(pieces: list[Piece], count: int) -> Mask:
+def _covered(pieces: list[Matched], count: int) -> Mask:
     is_covered: NDArray[Any] = np.zeros(count, bool)
     for piece in pieces:
         is_covered[piece.places] = True

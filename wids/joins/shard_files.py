@@ -18,10 +18,10 @@ from wids.errors import WidsError
 from wids.forking import delay_fork
 from wids.index import container
 from wids.index.container import DamagedIndexError
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.joins.contents import Contents
 from wids.joins.csv_text import SeenTypes
-from wids.joins.matching import Matcher, Piece, Target
+from wids.joins.matching import Matched, Matcher, Target
 from wids.joins.side_table import SideTable, is_csv, read_files
 from wids.joins.source import ShardsByNumber
 from wids.joins.values import Values
@@ -67,14 +67,14 @@ class ShardFiles:
     def __reduce__(self) -> tuple[Any, ...]:
         return ShardFiles, self._arguments
 
-    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
+    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Matched]:
         by_number = dict(zip(numbers.tolist(), shards, strict=True))
         matched, pieces = self._matched(by_number), []
         for number, places in self._whole.numbering.by_shard(indices):
             _, contents, all_rows = matched[number]
             rows = all_rows[indices[places] - by_number[number].first]
             is_found = rows >= 0
-            pieces.append(Piece(contents, places[is_found], rows[is_found]))
+            pieces.append(Matched(contents, places[is_found], rows[is_found]))
         return pieces
 
     def locate_one(self, number: int, shard: Shard, index: int) -> tuple[Contents, int] | None:

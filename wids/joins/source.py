@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 import numpy as np
 
 from wids.fields import Choices, Converters, FieldError, FieldNames, Sample
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.rows.rows import Rows
 from wids.rows.selection import Selection
 from wids.rows.shard import Shard

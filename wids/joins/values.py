@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wids.errors import JoinError
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.rows.shard import Shard
 from wids.tables.types import with_large_offsets
 from wids.tar.names import NameCodec

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wids.forking import delay_fork
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.joins.contents import Contents
-from wids.joins.matching import Matcher, Piece, Target
+from wids.joins.matching import Matched, Matcher, Target
 from wids.joins.source import ShardsByNumber
 from wids.process import per_process
 from wids.rows.rows import Rows
@@ -43,7 +43,7 @@ class WholeSide:
         self.is_remote = any(rows.layout.remote for rows in datasets)
         self._shared: Shared[_Matches | None] = Shared(None)
 
-    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Piece]:
+    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Matched]:
         present = [shard.checksum for shard in shards]
         while True:
             with _lock():
@@ -53,9 +53,9 @@ class WholeSide:
                     break
             self._match(dict(zip(numbers.tolist(), shards, strict=True)))
         if not len(rows) or rows.min() >= 0:
-            return [Piece(matches.target.contents, np.arange(len(rows)), rows)]
+            return [Matched(matches.target.contents, np.arange(len(rows)), rows)]
         places = np.flatnonzero(rows >= 0)
-        return [Piece(matches.target.contents, places, rows[places])]
+        return [Matched(matches.target.contents, places, rows[places])]
 
     def locate_one(self, number: int, shard: Shard, index: int) -> tuple[Contents, int] | None:
         with _lock():

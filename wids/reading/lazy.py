@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from wids.fields import Choices, Converters, FieldError, Sample
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.layout import Layout
 from wids.member_file import MemberFile
 from wids.reading.assemble import as_samples
 from wids.rows.columns import Column, Identity, RawColumns
-from wids.rows.members import Place, ShardMember
+from wids.rows.members import MemberPlace, ShardMember
 from wids.rows.plans import has_ending, leaving_out
 from wids.rows.shards import ShardRows
 
@@ -44,7 +44,7 @@ class LazyRows:
             shape_numbers.append(shapes.setdefault(shape, len(shapes)))
             for field in shape:
                 if has_ending(field, self._endings):
-                    reader = ShardMember(whole, Place(number, row, key, field))
+                    reader = ShardMember(whole, MemberPlace(number, row, key, field))
                     files.setdefault(field, {})[at] = MemberFile(reader, key, field)
         if not files:
             return raw

@@ -8,7 +8,7 @@ from typing import Any
 from wids.codecs.decoder import decode, split_decoder
 from wids.errors import SampleError
 from wids.fields import FieldError, Sample
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.member_file import failed_reads, forget_failed_read, raise_failed_read
 from wids.reading import assemble, recovery
 from wids.reading.decode import Failures, FieldCodecs, decode_columns

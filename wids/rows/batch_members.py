@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.rows.plans import Plan
 from wids.sources.proof import NAME_BYTES
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.rows.keys import index_of
 from wids.rows.numbering import as_selection
 from wids.rows.rows import Rows

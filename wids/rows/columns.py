@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.ref import ShardRef
 from wids.rows.shard import Shard
 

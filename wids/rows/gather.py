@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.rows.columns import Column, RawColumns
 from wids.rows.locate import Located
 from wids.rows.shard import Shard

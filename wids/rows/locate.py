@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from wids import arena
 from wids.errors import ShardError
 from wids.fields import Choices
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.rows.batch_members import COUNTING, KEEP_BYTES, BatchMembers
 from wids.rows.plans import Plan
 from wids.rows.shard import Addresses, Shard

@@ -16,7 +16,7 @@ from wids.sources.member import MemberBlocks, UnprovableError
 from wids.sources.source import Span, StaleError
 
 
-class Place(NamedTuple):
+class MemberPlace(NamedTuple):
     number: int
     """Of the shard."""
     row: int
@@ -32,7 +32,7 @@ def open_member(rows: ShardList, index: int, name: str) -> MemberFile | None:
     def open_in(shard: Shard) -> MemberFile | None:
         row = index - shard.first
         for member in shard.plan(shard.index.shape_of(row), ((name,),)).members:
-            place = Place(number, row, shard.key(index), member.field)
+            place = MemberPlace(number, row, shard.key(index), member.field)
             (reader := ShardMember(rows, place)).open_in(shard)
             return MemberFile(reader, place.key, place.field)
         return None
@@ -53,7 +53,7 @@ def blocks_of(shard: Shard, row: int, member: Wanted, check: bool) -> MemberBloc
 class ShardMember:
     """Implements `MemberReader`. Until it is opened it is only a place, and holds no shard."""
 
-    def __init__(self, rows: ShardList, place: Place) -> None:
+    def __init__(self, rows: ShardList, place: MemberPlace) -> None:
         self._rows, self._place = rows, place
         self._shard: Shard | None = None
         self._blocks: MemberBlocks | None = None
@@ -138,7 +138,7 @@ def _span_of(shard: Shard, row: int, member: Wanted) -> Span:
     return start, end, key + member.suffix, check
 
 
-def _pickled_shard(rows: ShardList, place: Place) -> bytes | str:
+def _pickled_shard(rows: ShardList, place: MemberPlace) -> bytes | str:
     """What another process needs to open one shard, or else why that cannot be pickled.
 
     Raising would hang a DataLoader, whose main process has the dataset and needs none of this.
@@ -149,7 +149,7 @@ def _pickled_shard(rows: ShardList, place: Place) -> bytes | str:
         return str(error)
 
 
-def _find_again(token: str, shard: bytes | str, place: Place) -> ShardMember:
+def _find_again(token: str, shard: bytes | str, place: MemberPlace) -> ShardMember:
     for rows in live_shard_lists():
         if rows.token == token:
             return ShardMember(rows, place)

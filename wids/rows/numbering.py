@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from wids.index.grouping import Ints
+from wids.ints import Ints
 
 Indices = Iterable[SupportsIndex]
 

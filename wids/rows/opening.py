@@ -73,10 +73,10 @@ class Opener:
         return Downloads(self.catalog, self.store, self.rules, self.options.remote, self._index)
 
     def count_remote(self, skip_bad: bool) -> None:
-        """Count the remote shards that take no download, and announce the download of the rest."""
+        """Count the remote shards that take no download, and warn before downloading the rest."""
         if not (refs := self.uncounted_remote()):
             return
-        from wids.hints.counting import announce_pass, count_shards
+        from wids.hints.counting import count_shards, warn_of_full_pass
 
         indexes = self.downloads.unpublished
         due = {number: ref for number, ref in refs.items() if indexes.applies_to(ref)}
@@ -85,7 +85,7 @@ class Opener:
             if count:
                 self.catalog.set_count(number, count.samples, count.counted_by)
                 del refs[number]
-        announce_pass(self.store, [ref for ref in refs.values() if not ref.index], _WHY_PASS)
+        warn_of_full_pass(self.store, [ref for ref in refs.values() if not ref.index], _WHY_PASS)
 
     def uncounted_remote(self) -> dict[int, ShardRef]:
         if not self.catalog.names_urls():

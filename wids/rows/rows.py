@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from wids.fields import Choices, Converters, Sample
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.layout import Layout
 from wids.member_file import MemberFile
 from wids.rows.columns import Identity, RawColumns

@@ -9,7 +9,7 @@ from xxhash import xxh3_128_hexdigest
 
 from wids.fields import Choices, Converters, Sample
 from wids.forking import lazy_property
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.layout import Layout
 from wids.member_file import MemberFile
 from wids.rows.columns import Identity, RawColumns

@@ -11,8 +11,8 @@ from wids import arena
 from wids.errors import ShardError
 from wids.fields import Choices, Converters, FieldError, Sample
 from wids.index import container
-from wids.index.grouping import Ints
 from wids.index.stored import ROW, SPAN_BYTES, ShardIndex, check_start
+from wids.ints import Ints
 from wids.ref import ShardRef
 from wids.rows.plans import MAX_REMEMBERED, Plan, Planner
 from wids.sources.mapped import MappedSource

@@ -12,8 +12,8 @@ from wids.cache.store import Store
 from wids.catalog.catalog import Catalog
 from wids.fields import Choices
 from wids.forking import lazy_property
-from wids.index.grouping import Ints
 from wids.index.rules import Rules
+from wids.ints import Ints
 from wids.layout import Layout
 from wids.process import reuse_large_buffers
 from wids.rows.doubts import Doubts

@@ -14,8 +14,8 @@ from wids.cache.store import LocalName, Store
 from wids.catalog.bad_shards import is_skipping
 from wids.catalog.catalog import Catalog, Name, Shards
 from wids.fields import Choices, Converters, FieldNames, Sample, choose, parse_fields
-from wids.index.grouping import Ints
 from wids.index.rules import Rename, Rules
+from wids.ints import Ints
 from wids.member_file import MemberFile
 from wids.remote.credentials import Credentials
 from wids.rows.columns import Identity, RawColumns

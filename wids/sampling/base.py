@@ -9,6 +9,7 @@ from operator import length_hint
 from time import monotonic
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast, get_args
 
+from wids.ints import Ints
 from wids.pytorch import DistributedSampler, Sampler
 from wids.sampling import frameworks
 from wids.sampling.checks import MAX_EPOCH, integer
@@ -16,8 +17,7 @@ from wids.sampling.orders import Order
 from wids.sampling.reading import read
 from wids.sampling.setting import Setting
 from wids.sampling.share import Progress, Share, Tail
-from wids.sampling.shuffle import Ints
-from wids.sampling.state import Identity, dump_state, parse_state
+from wids.sampling.state import OrderIdentity, dump_state, parse_state
 from wids.sampling.world import World, find_world
 from wids.sampling.wrappers import DatasetInfo
 
@@ -43,7 +43,7 @@ class Cursor:
     """How far a pass has come."""
 
     share: Share
-    read_ahead: frameworks.ReadAhead
+    read_ahead: frameworks.LoaderBacklog
     resumed_from: Progress | None
     """What `resume` had chosen, if this pass took it up with no call of `set_epoch`."""
     block: Iterator[int] = field(default_factory=lambda: iter(()))
@@ -78,7 +78,7 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
         self.shuffle, self.shufflefirst = shuffling.shuffle, shuffling.shufflefirst
         self._remote = info if info and info.remotes else None
         fingerprint = info.layout.fingerprint if info else None
-        self._identity = Identity(len(dataset), fingerprint, settings)
+        self._identity = OrderIdentity(len(dataset), fingerprint, settings)
         self._next = Progress(0)
         self._last: Cursor | None = None
         # What has chosen `_next` since the last pass began: `set_epoch`, `resume`, or its end.
@@ -256,7 +256,7 @@ class EpochSampler(Sampler[Item], ABC, Generic[Item, AnOrder]):
         if count is not None:
             self._last_counted = count, share.epoch
         trial = start if self._resumed and not (self._epoch_was_set or loaded) else None
-        self._last = Cursor(share, frameworks.ReadAhead(frameworks.calling_loader()), trial)
+        self._last = Cursor(share, frameworks.LoaderBacklog(frameworks.calling_loader()), trial)
         self._epoch_was_set = self._resumed = self._moved_on = False
         self._overruled_epoch = None
         return self._last

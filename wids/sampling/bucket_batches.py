@@ -8,16 +8,17 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from wids.ints import Ints
 from wids.sampling import frameworks
 from wids.sampling.base import RankedSampler
 from wids.sampling.checks import MAX_SAMPLES, integer
 from wids.sampling.columns import read_labels, read_sizes
 from wids.sampling.grouping import Batches, Limits, group, wasted_share
 from wids.sampling.mixture import Sharding
-from wids.sampling.plan import Plan, split_until
+from wids.sampling.plan import BatchPlan, split_until
 from wids.sampling.setting import Setting
 from wids.sampling.share import Progress, Share, Tail
-from wids.sampling.shuffle import Ints, make_key
+from wids.sampling.shuffle import make_key
 from wids.sampling.wrappers import info_of
 
 
@@ -33,7 +34,7 @@ class _Planned:
     """The latest epoch and number of batches, and the batches once there are that many."""
 
 
-class BucketBatchSampler(RankedSampler[list[int], Plan]):
+class BucketBatchSampler(RankedSampler[list[int], BatchPlan]):
     """Yield lists of indices, for a loader's `batch_sampler=`, planned before any sample is read.
 
     `buckets` is a column with a label for each sample, and a batch holds one label. `sizes` is a
@@ -145,15 +146,15 @@ class BucketBatchSampler(RankedSampler[list[int], Plan]):
     def _check_pass(self, epoch: int) -> None:
         frameworks.check_lightning_length(epoch, lambda each: self._size(Progress(each)))
 
-    def _order(self, share: Share) -> Plan:
+    def _order(self, share: Share) -> BatchPlan:
         ranks, ranks_per_node = share.first_world
         key = make_key(self.seed, "rows", share.epoch) if self.shuffle else None
-        return Plan(self._batches(share), ranks, ranks_per_node, key)
+        return BatchPlan(self._batches(share), ranks, ranks_per_node, key)
 
-    def _items(self, order: Plan, numbers: Iterator[int]) -> Iterator[list[int]]:
+    def _items(self, order: BatchPlan, numbers: Iterator[int]) -> Iterator[list[int]]:
         return map(order.batch, numbers)
 
-    def _indices(self, order: Plan, numbers: Ints) -> Ints:
+    def _indices(self, order: BatchPlan, numbers: Ints) -> Ints:
         return order.samples_of(numbers)
 
     def _batches(self, share: Share) -> Batches:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64
 
-from wids.sampling.shuffle import Ints
+from wids.ints import Ints
 
 Floats = NDArray[np.float64]
 _SELECT = "leave such samples out with dataset.select, and take the column from that view"

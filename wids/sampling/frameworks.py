@@ -24,7 +24,7 @@ _STATEFUL_LOADER = "torchdata.stateful_dataloader.stateful_dataloader"
 _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
 
-class ReadAhead:
+class LoaderBacklog:
     """How many batches a DataLoader's workers were given that the loop has not received."""
 
     def __init__(self, iterator: object | None = None) -> None:
@@ -35,7 +35,7 @@ class ReadAhead:
             weakref.finalize(iterator, self._freeze)
 
     def __reduce__(self) -> tuple[type, tuple[()], dict[str, Any]]:
-        return ReadAhead, (), {"_counters": self._frozen()}
+        return LoaderBacklog, (), {"_counters": self._frozen()}
 
     @property
     def batches(self) -> int:

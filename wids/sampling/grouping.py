@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wids.ints import Ints
 from wids.sampling.columns import Floats
 from wids.sampling.orders import Order
 from wids.sampling.packing import pack
 from wids.sampling.reading import take_in_blocks
 from wids.sampling.runs import run_starts
-from wids.sampling.shuffle import Ints
 
 # Small windows are planned together, to spread the cost of calling NumPy.
 _CHUNK_SAMPLES = 2**17

@@ -10,11 +10,12 @@ from numbers import Real
 
 import numpy as np
 
+from wids.ints import Ints
 from wids.layout import Layout
 from wids.sampling.checks import MAX_SAMPLES, checked_seed, integer
 from wids.sampling.orders import Blend, Chain, Chunks, Order, Relabelled, Windows
 from wids.sampling.share import Tail
-from wids.sampling.shuffle import Ints, make_key
+from wids.sampling.shuffle import make_key
 
 
 @dataclass(frozen=True, eq=False)

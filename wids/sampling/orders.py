@@ -6,7 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from wids.sampling.shuffle import Ints, hashes, make_key, permute
+from wids.ints import Ints
+from wids.sampling.shuffle import hashes, make_key, permute
 
 # Two blended orders are dealt out afresh in each round of this many positions.
 _ROUND = 8

@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
+from wids.ints import Ints
 from wids.sampling.columns import Floats
 from wids.sampling.runs import run_starts, runs
-from wids.sampling.shuffle import Ints
 
 _UNIT_BITS = 30
 # A wave opens this part of the packs still needed. Smaller waves pack tighter, in more rounds.

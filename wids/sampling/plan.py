@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from wids.ints import Ints
 from wids.sampling.grouping import Batches
 from wids.sampling.runs import runs
-from wids.sampling.shuffle import Ints, hashes
+from wids.sampling.shuffle import hashes
 
 
-class Plan:
+class BatchPlan:
     """An order whose positions are batches, for the ranks that begin the epoch.
 
     The batches that a node takes in one step form a row. Rows are shuffled within their window,

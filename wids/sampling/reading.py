@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from wids.ints import Ints
 from wids.sampling.orders import Order
 from wids.sampling.share import Share
-from wids.sampling.shuffle import Ints
 
 Prefetch = Callable[[Ints], object]
 

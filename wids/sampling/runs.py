@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wids.sampling.shuffle import Ints
+from wids.ints import Ints
 
 
 def runs(starts: Ints, counts: Ints) -> Ints:

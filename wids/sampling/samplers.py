@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wids.ints import Ints
 from wids.sampling.base import EpochSampler, RankedSampler
 from wids.sampling.checks import checked_seed, integer
 from wids.sampling.mixture import Sharding
 from wids.sampling.orders import Chain, Chunks, Order
 from wids.sampling.setting import Setting
 from wids.sampling.share import Progress, Share, Tail, part_owners, part_start
-from wids.sampling.shuffle import Ints, make_key
+from wids.sampling.shuffle import make_key
 from wids.sampling.world import World
 from wids.sampling.wrappers import info_of, own_info
 

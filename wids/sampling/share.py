@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from wids.sampling.shuffle import Ints
+from wids.ints import Ints
 from wids.sampling.world import World
 
 Tail = Literal["pad", "drop", "uneven"]

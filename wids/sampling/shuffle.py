@@ -9,7 +9,8 @@ from hashlib import blake2b
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from wids.ints import Ints
+
 Keys = NDArray[np.uint64]
 
 # The constants of SplitMix64.

@@ -21,7 +21,7 @@ _Ranks = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
 
 
 @dataclass(frozen=True)
-class Identity:
+class OrderIdentity:
     """All that decides the order of an epoch. Progress means nothing under another identity."""
 
     samples: int
@@ -42,14 +42,14 @@ class _State(_Versioned, forbid_unknown_fields=True):
     batches: _Count | None = None
 
 
-def dump_state(identity: Identity, progress: Progress, *, planned: bool) -> dict[str, Any]:
+def dump_state(identity: OrderIdentity, progress: Progress, *, planned: bool) -> dict[str, Any]:
     """Return a new dict of JSON types."""
     stages = [list(stage) for stage in progress.stages]
     state = {"version": VERSION, **asdict(identity), "epoch": progress.epoch, "stages": stages}
     return state | {"batches": progress.size} if planned else state
 
 
-def parse_state(state: object, identity: Identity, sizes: Callable[[int], range]) -> Progress:
+def parse_state(state: object, identity: OrderIdentity, sizes: Callable[[int], range]) -> Progress:
     """Return the progress in `state`, or raise `SamplerStateError` with the reason.
 
     `sizes(epoch)` gives the numbers of positions that an epoch may have.

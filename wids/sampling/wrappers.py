@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from wids.ints import Ints
 from wids.layout import Component, Layout
 from wids.pytorch import ConcatDataset, Subset
-from wids.sampling.shuffle import Ints
 
 # A remote dataset, and the steps that turn indices into its own.
 _Remote = tuple[Any, tuple[Callable[[Ints], Ints], ...]]

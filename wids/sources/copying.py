@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from wids.index.grouping import Ints
+from wids.ints import Ints
 
 _MIN_SPANS = 128
 _MAX_MEAN_BYTES = 4096

@@ -8,8 +8,8 @@ import numpy as np
 
 from wids import arena
 from wids.cache.shard_file import ShardFile
-from wids.index.grouping import Ints
 from wids.index.stored import ShardIndex
+from wids.ints import Ints
 from wids.ref import ShardRef
 from wids.sources import paging
 from wids.sources.copying import Memory, copy_spans

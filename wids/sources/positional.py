@@ -14,8 +14,8 @@ from wids import mounts
 from wids.cache.shard_file import ShardFile
 from wids.errors import ShardError
 from wids.files import open_regular
-from wids.index.grouping import Ints
 from wids.index.stored import ShardIndex
+from wids.ints import Ints
 from wids.ref import ShardRef
 from wids.sources import paging
 from wids.sources.copying import Memory

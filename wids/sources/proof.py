@@ -20,8 +20,8 @@ from wids import mounts
 from wids.cache.shard_file import ShardFile
 from wids.errors import ShardChangedError, ShardError
 from wids.files import Buffer, Stamp
-from wids.index.grouping import Ints
 from wids.index.stored import ShardIndex, member_check
+from wids.ints import Ints
 from wids.ref import ShardRef
 from wids.sources.copying import Memory, copy_spans, hash_spans
 from wids.sources.source import Span, SpanTable, StaleError

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wids.errors import WidsError
-from wids.index.grouping import Ints
 from wids.index.stored import check_start
+from wids.ints import Ints
 
 S = TypeVar("S")
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from wids.errors import SampleError, ShardError
 from wids.fields import FieldError
-from wids.index.grouping import Ints
+from wids.ints import Ints
 from wids.reading.recovery import in_context
 from wids.rows.columns import Column, Identity
 from wids.rows.gather import by_field, gather

@@ -5,8 +5,8 @@ from typing import Any
 
 from wids.codecs.table import codec_for
 from wids.errors import WidsError
-from wids.index.grouping import Ints
 from wids.index.stored import LARGE_MEMBER_BYTES
+from wids.ints import Ints
 from wids.member_file import MemberFile
 from wids.process import in_threads
 from wids.rows.locate import locate_in

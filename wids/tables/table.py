@@ -1,7 +1,6 @@
 """The table of some rows, put together from each shard's columns."""
 
 import logging
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,8 +12,8 @@ import pyarrow as pa
 from wids.errors import SampleError, WidsError
 from wids.fields import FieldNames
 from wids.forking import delay_fork
-from wids.index.grouping import Ints
-from wids.process import in_threads
+from wids.ints import Ints
+from wids.process import in_threads, usable_cores
 from wids.progress import ProgressBar
 from wids.rows.rows import Rows
 from wids.rows.shards import ShardRows
@@ -116,7 +115,7 @@ def _each_shard(
     """Call `work` in parallel, and join the arrays that it gives."""
     # More threads than cores only wait for the GIL, unless they wait on a network.
     is_remote = whole.store.local_path(whole.catalog[numbers[0]].url) is None
-    threads = _THREADS if is_remote else min(_THREADS, os.cpu_count() or 1)
+    threads = _THREADS if is_remote else min(_THREADS, usable_cores())
     work = work if is_remote else taking_turns()(work)
     parts = []
     with ProgressBar("Reading columns", len(numbers), "shard") as bar:

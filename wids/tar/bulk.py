@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wids import limits
+from wids.ints import Ints
 from wids.tar import header as tar
-from wids.tar.chain import Ints, Run, parse_octal
+from wids.tar.chain import Run, parse_octal
 from wids.tar.header import BLOCK
 
 Mask = NDArray[np.bool_]

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wids.ints import Ints
 from wids.tar.header import BLOCK, EXTENSION_TYPES
 from wids.tar.offsets import OffsetReader
-
-Ints = NDArray[np.int64]
 
 HEADER = np.dtype(
     {

@@ -19,7 +19,7 @@ from wids.index.rules import CHOICES, Rules
 from wids.ref import ShardRef
 from wids.rows.given import HasRows, catalog_of
 from wids.writing import links
-from wids.writing.nesting import MIXTURE_KEYS, Run, lay_out, mixture_of
+from wids.writing.nesting import MIXTURE_KEYS, ShardRun, lay_out, mixture_of
 from wids.writing.publish import (
     COLUMNS,
     MEASURED,
@@ -97,7 +97,7 @@ def create_descriptor(
     earlier = read_earlier(publisher, overwrite)
     inherited = {} if overwrite else grouping_of(earlier)
     runs = [
-        Run(
+        ShardRun(
             part,
             [entry | {"url": next(names)} for entry in part.entries],
             ShardRef("", grouping=inherited | part.grouping).rules(asked).recorded(),

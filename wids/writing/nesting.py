@@ -12,7 +12,7 @@ MIXTURE_KEYS = ("dataset", "weight")
 """The keys of an entry that say which dataset of a mixture it is in."""
 
 
-class Run(NamedTuple):
+class ShardRun(NamedTuple):
     """A part of a catalog, with the entries and the grouping that are to be written for it."""
 
     part: Part
@@ -20,7 +20,7 @@ class Run(NamedTuple):
     grouping: dict[str, str]
 
 
-def lay_out(runs: Sequence[Run]) -> dict[str, Any]:
+def lay_out(runs: Sequence[ShardRun]) -> dict[str, Any]:
     """The keys that list the shards: one flat list if that means the same, and else a tree."""
     runs = [run for run in runs if run.entries]
     is_alike = all(run.grouping == runs[0].grouping for run in runs)
@@ -50,7 +50,7 @@ def mixture_of(entries: Sequence[ShardEntry]) -> list[tuple[Any, ...]]:
     return [label for label, _ in itertools.groupby(labels)]
 
 
-def _fits_one_list(runs: Sequence[Run]) -> bool:
+def _fits_one_list(runs: Sequence[ShardRun]) -> bool:
     """A list has one level of datasets, and tells them apart only by name and weight."""
     parts = [run.part for run in runs]
     return all(len(part.names) <= 2 for part in parts) and all(
@@ -68,7 +68,7 @@ def _weighing(weight: float | None) -> dict[str, Any]:
     return {} if weight is None else {"weight": weight}
 
 
-def _labelled(run: Run, is_mixed: bool) -> list[ShardEntry]:
+def _labelled(run: ShardRun, is_mixed: bool) -> list[ShardEntry]:
     label = _label(run.part)
     # A "weight" counts only in a list that names datasets, which this one may now do.
     dropped = MIXTURE_KEYS if is_mixed or label else ()

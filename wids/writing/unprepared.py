@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from wids.cache.store import Store
-from wids.hints.counting import announce_pass, count_shards, for_each
+from wids.hints.counting import count_shards, for_each, warn_of_full_pass
 from wids.hints.indexes import RemoteIndexes
 from wids.index.rules import Rules
 from wids.ref import ShardRef
@@ -16,11 +16,11 @@ logger = logging.getLogger("wids.commands")
 def surveys_without_download(
     store: Store, refs: Sequence[ShardRef], md5: bool
 ) -> dict[int, Survey]:
-    """By shard number, those that take no download. It announces the download of the rest."""
+    """By shard number, those that take no download. It warns that the rest will take one."""
     found = {} if md5 else _surveys(store, refs)
     why = "for their checksums, which --no-md5 leaves out" if md5 else "to index them"
     rest = [ref for number, ref in enumerate(refs) if number not in found]
-    announce_pass(store, rest, f"{why}. Those that an earlier run has read are skipped.")
+    warn_of_full_pass(store, rest, f"{why}. Those that an earlier run has read are skipped.")
     return found
 
 
@@ -46,7 +46,7 @@ def _surveys(store: Store, refs: Sequence[ShardRef]) -> dict[int, Survey]:
             found[number] = Survey(count.samples, size, "", b"", b"")
     if hinted := sum(not survey.published_index for survey in found.values()):
         logger.warning(
-            "%s shards were not downloaded, so they get no index. Their counts are checked when "
+            "Shards that were not downloaded (%s) get no index. Their counts are checked when "
             "they are read. For indexes and checksums, leave out --no-md5.",
             f"{hinted:,}",
         )
