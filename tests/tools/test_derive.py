@@ -147,6 +147,12 @@ def test_export_keeps_joined_data(ds):
     check_copy(wids.export(view, "out/%d.tar", maxcount=1), view)
 
 
+@pytest.mark.xfail(
+    pa.__version__.startswith("25."),
+    reason="pyarrow 25 cannot read missing vectors from Parquet",
+    raises=wids.JoinError,
+    strict=True,
+)
 def test_export_keeps_the_types_of_columns_and_replaced_values(ds):
     vectors = pa.FixedSizeListArray.from_arrays(np.float32([1, 2]), 2)
     table = pa.table({"key": ["s000001"], "txt": ["new"], "clip": vectors})
