@@ -103,6 +103,12 @@ def test_video(tmp_path, ending, container, codec, options):
     ]
 
 
+def test_a_video_whose_metadata_is_not_utf_8(tmp_path):
+    clip = video("mp4", "mpeg4")
+    assert b"Lavf" in clip
+    assert measured(tmp_path, "mp4", [clip.replace(b"Lavf", b"L\xe4vf")], "width") == [(64,)]
+
+
 def test_a_playlist_in_place_of_a_video_is_not_followed(tmp_path):
     (tmp_path / "private.mp4").write_bytes(video("mp4", "mpeg4"))
     with pytest.raises(wids.SampleError):

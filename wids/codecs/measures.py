@@ -105,10 +105,18 @@ def _audio_duration(data: Data | MemberFile) -> tuple[float, int]:
         return file.frames / file.samplerate, file.frames
 
 
+def open_media(file: object, demuxer: str) -> Any:
+    """Open a file object as a PyAV container."""
+    av = require_extra("av", "video")
+    # Before version 19, which has no such option, a title that is not UTF-8 was an error.
+    options = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+    # Left to guess the format, FFmpeg would follow a playlist to other files and URLs.
+    return av.open(file, "r", format=demuxer, **options)
+
+
 def _media_duration(demuxer: str, data: Data | MemberFile) -> tuple[float, int | None, int | None]:
     av = require_extra("av", "video")
-    # Left to guess the format, FFmpeg would follow a playlist to other files and URLs.
-    with av.open(_as_file(data), "r", format=demuxer, metadata_errors="replace") as file:
+    with open_media(_as_file(data), demuxer) as file:
         size = next(((each.width, each.height) for each in file.streams.video), (None, None))
         if file.duration is not None:
             return (file.duration / av.time_base, *size)

@@ -7,7 +7,7 @@ from typing import IO
 from PIL import Image
 
 from wids.codecs.formats import require_extra
-from wids.codecs.measures import DEMUXERS
+from wids.codecs.measures import DEMUXERS, open_media
 
 ENDINGS = tuple(ending for ending in DEMUXERS if ending != "m4a")
 _MAX_PACKETS = 300
@@ -16,8 +16,7 @@ _MAX_PACKETS = 300
 def frame_of(file: IO[bytes], ending: str, pixels: tuple[int, int]) -> Image.Image:
     """The key frame before the middle, since many videos begin with black, scaled to fit."""
     av = require_extra("av", "video")
-    # Left to guess the format, FFmpeg would follow a playlist to other files and URLs.
-    with av.open(file, "r", format=DEMUXERS[ending], metadata_errors="replace") as video:
+    with open_media(file, DEMUXERS[ending]) as video:
         if not video.streams.video:
             raise ValueError("it has no video stream")
         stream = video.streams.video[0]
