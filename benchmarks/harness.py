@@ -37,7 +37,7 @@ class Bench:
     scratch: Path
 
     def workload(self, name):
-        return workloads.make(name, self.data)
+        return in_page_cache(workloads.make(name, self.data))
 
     def new_folder(self):
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -109,6 +109,15 @@ def install(folder, *requirement_lists):
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", partial]
             subprocess.run([*pip, *requirements], check=True)
         partial.rename(folder)
+    return folder
+
+
+def in_page_cache(folder):
+    """Read a folder's files once: a virtual machine may have dropped them while they were idle."""
+    for path in filter(Path.is_file, folder.iterdir()):
+        with open(path, "rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
     return folder
 
 

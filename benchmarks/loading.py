@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import photographs, report
-from benchmarks.harness import ROOT, Bench, compared, install
+from benchmarks.harness import ROOT, Bench, compared, in_page_cache, install
 from benchmarks.loading_trials import spin
 from benchmarks.photographs import SIZES
 from benchmarks.readers import OURS, RELEASE
@@ -113,11 +113,12 @@ def _alone(measure, value, unit):
 
 
 def _jpegs(bench, size):
-    return {"folder": photographs.make(size, bench.data), "batch_size": _BATCH_SIZES[size]}
+    folder = in_page_cache(photographs.make(size, bench.data))
+    return {"folder": folder, "batch_size": _BATCH_SIZES[size]}
 
 
 def _uncompressed(bench):
-    return {"folder": photographs.make_uncompressed(bench.data), "batch_size": 64}
+    return {"folder": in_page_cache(photographs.make_uncompressed(bench.data)), "batch_size": 64}
 
 
 def jpegs(size, bench, settings=DEFAULTS):
