@@ -1,6 +1,7 @@
 """Reading local shards."""
 
 import os
+import random
 import statistics
 import tarfile
 import time
@@ -122,7 +123,9 @@ def cold(bench):
             for trial, way in ways.items():
                 runs = {name: [] for name in sides}
                 for seed in range(5):
-                    for name in sides:
+                    # A virtual machine is slower to fill pages that nobody has just freed, so no
+                    # library may always follow the same other one.
+                    for name in random.Random(seed).sample(list(sides), len(sides)):
                         for ask in sides.values():
                             ask("unmap_pages")
                         count = 5120 if trial == "in_order" else 1024
