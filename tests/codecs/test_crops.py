@@ -164,8 +164,9 @@ def test_with_pillow_alone(tmp_path):
         np.save("out", list(wids.decode("rgb8", crop=wids.CenterCrop(50, 61))(sample).values()))
     """
     run_python(code, cwd=tmp_path)
+    # Pillow interpolates colour where simplejpeg is asked to repeat it.
     for pixels, form in zip(np.load(tmp_path / "out.npy"), ("jpeg", "ppm"), strict=True):
-        assert distance(pixels, cropped(FORMS[form], wids.CenterCrop(50, 61))) < 0.5
+        assert distance(pixels, cropped(FORMS[form], wids.CenterCrop(50, 61))) < 1
 
 
 def test_deep_images_keep_their_depth():
