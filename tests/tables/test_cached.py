@@ -11,7 +11,7 @@ from servers import FaultyServer
 
 import wids
 from wids.tables import table as tables
-from wids.tables.turns import out_of_turn, taking_turns
+from wids.turns import out_of_turn, taking_turns
 
 
 @pytest.fixture

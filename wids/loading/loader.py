@@ -1,9 +1,10 @@
 """`Loader`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from time import monotonic
 from typing import Any, NoReturn
 
 from wids.codecs.crop_seeds import seeded_crops
@@ -17,10 +18,13 @@ from wids.pytorch import HAS_TORCH
 from wids.sampling.checks import MAX_EPOCH, checked_seed, integer
 from wids.sampling.samplers import ShardedSampler
 from wids.sampling.shuffle import make_key
+from wids.turns import taking_turns
 
 MAX_DEFAULT_THREADS = 16
 """Each holds a batch in memory, and further ones would mostly wait for the GIL."""
 MAX_THREADS = 1024
+_BRIEF_SECONDS = 0.003
+"""Quicker batches are nearly all Python, so threads that overlap them only pass the GIL around."""
 
 
 @dataclass
@@ -97,6 +101,7 @@ class Loader:
                 )
             self._ordering = ordering_for(sampler, integer("batch_size", batch_size, 1), drop_last)
         self._ordering.check_dataset(dataset)
+        self._reads_briefly = False
         self._loaded: LoaderState | None = None
         self._progress: _Progress | None = None
 
@@ -199,12 +204,14 @@ class Loader:
         self._move_on(progress)
 
     def _read(self, indices: Batch, seed: int, finish: Callable[[Any], Any]) -> tuple[Any, int]:
-        with seeded_crops(seed):
+        with taking_turns() if self._reads_briefly else nullcontext(), seeded_crops(seed):
+            began = monotonic()
             if self.collate_fn:
-                batch = self.collate_fn(self.dataset.__getitems__(indices))
+                batch = finish(self.collate_fn(self.dataset.__getitems__(indices)))
             else:
-                batch = self.dataset.batch(indices)
-        return finish(batch), len(indices)
+                batch = finish(self.dataset.batch(indices))
+            self._reads_briefly = monotonic() < began + _BRIEF_SECONDS
+        return batch, len(indices)
 
     def _is_current(self, progress: _Progress) -> bool:
         """False if another epoch has been set, or another state loaded, since the pass began."""

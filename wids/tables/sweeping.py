@@ -12,7 +12,7 @@ import numpy as np
 from wids.files import open_regular
 from wids.sources.mapped import MappedSource
 from wids.sources.source import SpanTable
-from wids.tables.turns import out_of_turn
+from wids.turns import out_of_turn
 
 _START_BYTES = 1024
 

@@ -22,8 +22,8 @@ from wids.tables.cached import Sweep, cached_columns
 from wids.tables.columns import ColumnSpec, parse_columns, stored_specs
 from wids.tables.extract import Arrays, Beat, extract, no_beat, typed
 from wids.tables.published import PublishedTable, can_serve
-from wids.tables.turns import taking_turns
 from wids.tables.types import unify, with_large_offsets
+from wids.turns import taking_turns
 
 logger = logging.getLogger("wids")
 

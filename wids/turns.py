@@ -1,4 +1,4 @@
-"""Threads that run their Python one at a time, and overlap only their page faults.
+"""Threads that run their Python one at a time, and overlap only their long waits.
 
 Every system call and most NumPy calls release the GIL. With a second thread waiting for it, each
 becomes a wake-up and a context switch, which cost more than the call.
