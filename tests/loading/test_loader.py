@@ -175,6 +175,7 @@ def test_ctrl_c_ends_the_threads_and_exit_is_clean(descriptor):
         decode = wids.decode("torchrgb8", crop=wids.RandomResizedCrop(8))
         ds = wids.ShardListDataset(sys.argv[1], transformations=decode)
         endless = wids.Loader(ds, batch_sampler=[[0] * 20_000] * 99, threads=2)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
             list(endless)
