@@ -6,14 +6,15 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from wids.process import usable_cores
+
 CGROUP = Path("/sys/fs/cgroup")
 
 
 def cores_for_rank(ranks: int) -> int:
     """Those that this process may run on, or its share of the job's if that is fewer."""
-    own = job = os.cpu_count() or 1
+    own = job = usable_cores()
     if hasattr(os, "sched_getaffinity"):
-        own = job = len(os.sched_getaffinity(0))
         # A launcher that binds each rank to its own cores has all of them itself.
         with suppress(OSError):
             job = max(own, len(os.sched_getaffinity(os.getppid())))
