@@ -121,15 +121,15 @@ def decode(
     allow_pickle: bool = False,
     decoders: Mapping[str, Callable[[bytes], Any]] | None = None,
 ) -> Decoder:
-    """A transform that decodes fields by their endings, and leaves unknown ones raw.
+    """A transform that decodes fields by their extensions, and leaves unknown ones raw.
 
     `images` is one of WebDataset's specs, such as "rgb8"; "PIL" and "numpy" keep the stored mode.
     `crop` is a `RandomResizedCrop`, `CenterCrop` or `AspectBuckets`. It is chosen before decoding,
     which spares a JPEG most of the work, and all images of a sample get the same one.
     `min_size`, one number or (height, width), lets JPEGs decode at 1/2, 1/4 or 1/8 scale as long
     as they stay that large. `exif` turns images upright. `pages` takes the "first" or "all" of an
-    image's pages or frames. `also` names endings that otherwise stay raw, as in "npz flac", or is
-    "all". `decoders` maps field endings to functions of bytes, and comes first. `allow_pickle`
+    image's pages or frames. `also` names extensions that otherwise stay raw, as in "npz flac", or
+    is "all". `decoders` maps extensions to functions of bytes, and comes first. `allow_pickle`
     decodes pickles, which can run any code: use it only on data that you trust.
     """
     if not isinstance(images, str) or images not in SPECS:
@@ -162,8 +162,8 @@ def _further_endings(also: FieldNames, allow_pickle: bool) -> frozenset[str]:
     for name in sorted(named - known - {"all", *table.CODECS}):
         if name not in table.PICKLES:
             raise ValueError(
-                f'also takes "all", image endings and {", ".join(table.ON_REQUEST)}, not {name!r}. '
-                f"Pass a function of bytes for it: decoders={{{name!r}: ...}}."
+                f'also takes "all", image extensions and {", ".join(table.ON_REQUEST)}, '
+                f"not {name!r}. Pass a function of bytes for it: decoders={{{name!r}: ...}}."
             )
         if not allow_pickle:
             raise ValueError(f"also cannot take {name!r}, which runs code. Pass allow_pickle=True.")

@@ -20,7 +20,7 @@ class ReadAhead(NamedTuple):
 
     size: int
     name: bytes
-    """In lower case. Its ending tells what readers of the member will do."""
+    """In lower case. Its extension tells what readers of the member will do."""
     is_remote: bool
 
     def on_opening(self) -> list[Stretch]:

@@ -27,7 +27,7 @@ class ShardWriter:
         with ShardWriter("out/train-%06d.tar") as writer:
             writer.write({"__key__": "0001", "jpg": image, "cls": 3})
 
-    Each value is encoded according to its field's file ending. A shard appears only when it is
+    Each value is encoded according to its field's file extension. A shard appears only when it is
     complete, and `close` writes the descriptor. An exception that leaves the `with` block discards
     the unfinished shard and leaves no descriptor; with `append`, the dataset stays as it was. Use a
     writer from one thread.
