@@ -33,7 +33,7 @@ def test_a_clip_costs_the_first_frame_the_index_and_its_own_frames(folder, opene
     pixels = [convert(frame, format="rgb24").to_ndarray()[8, 8, 0] for frame in frames]
     assert [round(each / 10) for each in pixels] == [7] * 8
     requests, moved = cost(server)
-    assert requests <= 4 and moved < len(real_video()) / 3
+    assert requests <= 6 and moved < len(real_video()) / 3
 
 
 @pytest.mark.parametrize("format", ["wav", "flac"])

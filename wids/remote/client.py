@@ -1,6 +1,5 @@
 """One dataset's requests: choosing each URL's back end, and calling it with retries."""
 
-import asyncio
 import logging
 import os
 import time
@@ -16,6 +15,7 @@ from wids.remote.batch import Batch
 from wids.remote.batch import RangeRequest as RangeRequest
 from wids.remote.credentials import Credentials
 from wids.remote.host import Host, Notes, max_connections
+from wids.remote.lanes import in_lanes
 from wids.remote.origin import MissingError, Origin, PassingError, RefusedError, Version
 from wids.remote.retry import Retry
 
@@ -84,33 +84,22 @@ class Remote:
         """Ask many URLs together, without retries. Those that meet a temporary fault get no answer.
 
         The requests run as coroutines, since switching threads for each would cost more than the
-        request. As in `batch.py`, a lane stops at its first fault, so a silent host costs one
-        timeout.
+        request.
         """
         origins = [self.origin(url) for url in names]
         waiting = deque(each for each in origins if time.monotonic() >= each.host.offline_until)
         answers: dict[str, T | DownloadError] = {}
 
-        async def lane() -> None:
-            while waiting:
-                origin = waiting.popleft()
-                try:
-                    answers[origin.url] = await question(origin)
-                except PassingError:
-                    return
-                except DownloadError as error:
-                    answers[origin.url] = error
-
-        async def ask_all(lanes: int) -> None:
-            await asyncio.gather(*(lane() for _ in range(lanes)))
+        async def attempt(origin: Origin) -> None:
+            answers[origin.url] = await question(origin)
 
         if waiting:
-            first = waiting[0]
-            first.run(
-                ask_all(
-                    min(len(waiting), first.most_requests or _QUESTIONS_AT_ONCE, max_connections())
-                )
+            lanes = min(
+                len(waiting), waiting[0].most_requests or _QUESTIONS_AT_ONCE, max_connections()
             )
+            for origin, error in waiting[0].run(in_lanes(attempt, waiting, lanes)):
+                if not isinstance(error, PassingError):
+                    answers[origin.url] = error
         return answers
 
     def read(self, url: str, most_bytes: int) -> bytes:

@@ -82,7 +82,7 @@ class HttpOrigin(Origin):
                 if (_version_of(response), stated.start) == (known, offset):
                     yield self._body(response, offset)
                     return
-        with self._whole_file(self.get({})) as response:
+        with self.reply_to(self._whole_file(self.get({}))) as response:
             yield self._body(response, 0)
 
     def read(self, most_bytes: int) -> bytes:
@@ -90,15 +90,12 @@ class HttpOrigin(Origin):
 
     async def fetch_whole(self, most_bytes: int) -> bytes:
         # One request serves, so `get` would gain nothing by remembering a redirect.
-        response = await self._in_time(self.follow("GET", self.address, {}))
+        response = await self._in_time(self._whole_file(self.follow("GET", self.address, {})))
         chunks, size = [], 0
         try:
-            if response.status != 200:
-                raise self.status_error(response.status, response.reason or "")
             while size <= most_bytes and (chunk := await self._read_some(response)):
                 chunks.append(chunk)
                 size += len(chunk)
-                self.counts["bytes"] += len(chunk)
         finally:
             response.release()
         # A shard is stored as it comes and unpacked later, but these files are used at once.
@@ -203,9 +200,7 @@ class HttpOrigin(Origin):
         )
 
     def chunks(self, response: Response) -> Iterator[bytes]:
-        while chunk := self.run(self._read_some(response)):
-            self.counts["bytes"] += len(chunk)
-            yield chunk
+        return iter(lambda: self.run(self._read_some(response)), b"")
 
     @contextmanager
     def reply_to(self, request: Coroutine[Any, Any, Response]) -> Iterator[Response]:
@@ -223,12 +218,11 @@ class HttpOrigin(Origin):
     def _response(self, headers: dict[str, str]) -> AbstractContextManager[Response]:
         return self.reply_to(self.get(headers))
 
-    @contextmanager
-    def _whole_file(self, request: Coroutine[Any, Any, Response]) -> Iterator[Response]:
-        with self.reply_to(request) as response:
-            if response.status != 200:
-                raise self.status_error(response.status, response.reason or "")
-            yield response
+    async def _whole_file(self, request: Coroutine[Any, Any, Response]) -> Response:
+        if (response := await request).status != 200:
+            response.release()
+            raise self.status_error(response.status, response.reason or "")
+        return response
 
     def _body(self, response: Response, offset: int) -> Body:
         version = _version_of(response)
@@ -246,6 +240,7 @@ class HttpOrigin(Origin):
                 parts.append(chunk)
                 lacking -= len(chunk)
                 watchdog.moved(len(chunk))
+                self.counts["bytes"] += len(chunk)
         return b"".join(parts)
 
     def _stated_range(self, response: Response, start: int, end: int) -> http_headers.ContentRange:

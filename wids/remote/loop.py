@@ -6,7 +6,7 @@ import selectors
 import sys
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from wids import waiting
 from wids.forking import allow_fork, delay_fork
@@ -67,13 +67,28 @@ def event_loop() -> asyncio.AbstractEventLoop:
     return _loops()[0]
 
 
+class Started(Generic[T]):
+    """A coroutine that runs on the loop, and limits its own time. Of no use in a forked child."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._loop = event_loop()
+        self._future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def result(self, what: str) -> T:
+        """Wait for it as for `what`."""
+        try:
+            return waiting.result_of(self._future, what)
+        finally:
+            self._future.cancel()  # after Ctrl-C
+
+    def cancel(self) -> None:
+        """Takes no lock, so a finalizer may call it."""
+        self._loop.call_soon_threadsafe(self._future.cancel)
+
+
 def run(coroutine: Coroutine[Any, Any, T], what: str) -> T:
     """Run a coroutine on the loop, and wait for it as for `what`. It must limit its own time."""
-    future = asyncio.run_coroutine_threadsafe(coroutine, event_loop())
-    try:
-        return waiting.result_of(future, what)
-    finally:
-        future.cancel()  # after Ctrl-C
+    return Started(coroutine).result(what)
 
 
 async def in_thread(call: Callable[..., T], *arguments: Any) -> T:

@@ -110,6 +110,8 @@ class ShardMember:
             raise error.args[0] from None
 
     def close(self) -> None:
+        if self._blocks is not None:
+            self._blocks.close()
         self._shard = self._blocks = self._opened = None
 
     def _find_in(self, shard: Shard) -> Wanted:
@@ -128,6 +130,7 @@ class ShardMember:
         blocks = blocks_of(shard, row, member, self._rows.options.check)
         if blocks is None or not blocks.is_hashed or _span_of(shard, row, member) != self._span:
             return None
+        self.close()
         self._shard, self._blocks = shard, blocks
         return blocks
 

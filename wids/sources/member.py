@@ -3,6 +3,9 @@
 The first read takes the tar header with the first block. After that, a block is proved by its
 published hash. Where there is none, the shard must be the version that had this header: by the
 file's `stat` or the server's ETag, and lacking an ETag by the header still being there afterwards.
+
+A remote read waits only for the requests that hold its bytes. The others go on while the caller
+decodes, and are proved, retried or raised by the read that needs them.
 """
 
 from collections.abc import Sequence
@@ -14,6 +17,7 @@ from numpy.typing import NDArray
 from wids.errors import ShardChangedError
 from wids.index.stored import BLOCK_BYTES, block_checks
 from wids.member_file import Opened, Piece
+from wids.sources.in_flight import InFlight
 from wids.sources.proof import FileSource, header_fits, long_name_fits
 from wids.sources.read_ahead import ReadAhead, Stretch
 from wids.sources.source import Span, StaleError
@@ -45,7 +49,9 @@ class MemberBlocks:
         self._header_start = max(0, self._start - _HEADER_BYTES)
         self._header = b""
         self._tag: str | None = None
+        self._proof_takes_request = False
         self._handle: object = None
+        self._in_flight = InFlight()
         is_wanted = not isinstance(source, FileSource) or source.checks_all
         self.is_hashed = hashes is not None and is_wanted
         """Whether each block is proved by its hash, so that any copy of the shard can serve."""
@@ -53,28 +59,47 @@ class MemberBlocks:
     def open(self) -> Opened:
         if not isinstance(self._source, FileSource) and not self.is_hashed:
             self._tag = self._source.tag_unless_in_replies()
-        pieces = self._read(self._read_ahead.on_opening())
+            self._proof_takes_request = self._tag is not None
+        self._ask_for(stretches := self._read_ahead.on_opening())
+        pieces = self._read(stretches)
+        self._proof_takes_request |= self._tag == ""
         # A cached copy that is evicted stays readable only while it is open.
         self._handle = getattr(self._source, "handle", None)
         return Opened(self._read_ahead.size, pieces)
 
     def read(self, start: int, end: int, run_bytes: int) -> Piece:
-        pieces = self._read(self._read_ahead.on_reading(start, end, run_bytes))
+        run = self._in_flight.run_from(start)
+        more = self._read_ahead.on_reading(start, end, run_bytes, run[-1][1] if run else start)
+        self._ask_for(more)
+        run += more
+        # Where proof costs a round trip, one proof serves for all that was asked for.
+        pieces = self._read([each for each in run if each[0] < end or self._proof_takes_request])
+        self._in_flight.trim()
         if len(pieces) == 1:
             return pieces[0]
         return Piece(pieces[0].start, memoryview(b"".join(piece.data for piece in pieces)))
 
     def close(self) -> None:
         self._handle = None
+        self._in_flight.close()
 
-    def _read(self, stretches: Sequence[Stretch]) -> list[Piece]:
-        source, offset = self._source, self._start
-        in_shard = [
-            (offset + start if start else self._header_start, offset + end)
+    def _ask_for(self, stretches: Sequence[Stretch]) -> None:
+        if stretches and not isinstance(self._source, FileSource):
+            started = self._source.start_stretches(self._in_shard(stretches))
+            self._in_flight.add(dict(zip(stretches, started, strict=True)))
+
+    def _in_shard(self, stretches: Sequence[Stretch]) -> list[Stretch]:
+        """The member's first block comes with its header."""
+        return [
+            (self._start + start if start else self._header_start, self._start + end)
             for start, end in stretches
         ]
+
+    def _read(self, stretches: Sequence[Stretch]) -> list[Piece]:
+        source, offset, in_shard = self._source, self._start, self._in_shard(stretches)
         if not isinstance(source, FileSource):
-            read, tags = source.read_stretches(in_shard, self._prove)
+            started = list(map(self._in_flight.take, stretches))
+            read, tags = source.finish_stretches(in_shard, started, self._prove)
         else:
             read, tags = [source.read_stretch(*stretch) for stretch in in_shard], set()
             for (start, _), data in zip(in_shard, read, strict=True):
@@ -113,7 +138,9 @@ class MemberBlocks:
             if self._tag is None:
                 self._tag = min(tags)
             is_same = tags == {self._tag} and (
-                bool(self._tag) or source.read_stretches([stretch])[0] == [self._header]
+                bool(self._tag)
+                or source.finish_stretches([stretch], source.start_stretches([stretch]))[0]
+                == [self._header]
             )
         else:
             # A writer that maps the file leaves its times as they were for a while.

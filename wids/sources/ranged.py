@@ -8,10 +8,12 @@ from typing import ClassVar
 
 from wids.cache.store import Store
 from wids.errors import WidsError
+from wids.forking import delay_fork
 from wids.index.stored import ShardIndex, member_check
 from wids.ref import ShardRef
-from wids.remote.batch import Accept, RangeRequest
+from wids.remote.batch import Accept, RangeRequest, StartedRange, start_range
 from wids.remote.origin import DamagedError, DamagedShardError, NoRangesError, Version
+from wids.sources.read_ahead import Stretch
 from wids.sources.source import Span, SpanTable, StaleError, pieces
 
 _GAP_BYTES = 16 << 10
@@ -54,12 +56,21 @@ class RangedSource:
         values = _fetch(dict(table.by_source(sources)), len(table.starts))
         RangedSource._advised = dict(zip(_members(sources, table), values, strict=True))
 
-    def read_stretches(
+    @delay_fork()
+    def start_stretches(self, stretches: Sequence[Stretch]) -> list[StartedRange]:
+        """Send a request for each of these parts of the shard, in order, and wait for none."""
+        origin = self._store.remote.origin(self.ref.url)
+        self._charge(len(stretches), sum(end - start for start, end in stretches))
+        return [start_range(origin, *stretch) for stretch in stretches]
+
+    def finish_stretches(
         self,
-        stretches: Sequence[tuple[int, int]],
+        stretches: Sequence[Stretch],
+        started: Sequence[StartedRange],
         prove: Callable[[int, bytes], None] = lambda start, data: None,
     ) -> tuple[list[bytes], set[str]]:
-        """Any of the shard's bytes, and the replies' ETags. What `prove` refuses is asked again."""
+        """Their bytes, and the replies' ETags. What fails, or `prove` refuses, is asked again."""
+        origin = self._store.remote.origin(self.ref.url)
         values, tags = [b""] * len(stretches), set()
 
         def accept(place: int, data: bytes, version: Version) -> None:
@@ -68,8 +79,11 @@ class RangedSource:
             values[place] = data
             tags.add(version.tag)
 
-        wanted = [(*stretch, partial(accept, place)) for place, stretch in enumerate(stretches)]
-        _send(self._charged(wanted), [self] * len(wanted))
+        requests = [
+            RangeRequest(origin, *stretch, partial(accept, place), started[place])
+            for place, stretch in enumerate(stretches)
+        ]
+        _send(requests, [self] * len(requests))
         return values, tags
 
     def tag_unless_in_replies(self) -> str | None:
