@@ -13,6 +13,7 @@ import numpy as np
 with atheris.instrument_imports(include=["wids"]):
     from wids.errors import WidsError
     from wids.layout import Component, Layout
+    from wids.sampling.base import position_of
     from wids.sampling.bucket_batches import BucketBatchSampler
     from wids.sampling.samplers import DistributedChunkedSampler, ShardedSampler
 
@@ -85,7 +86,8 @@ def whole_epoch(kind, state):
     """Return the order that the ranks of the state's first stage divided."""
     if kind in PLANS and state["stages"]:
         sampler = make_sampler(kind)
-        plan = sampler._order(sampler._share(sampler._parse(state)))
+        epochs = position_of(sampler).epochs
+        plan = epochs.order(epochs.share(epochs.parse(state)))
         batches = [plan.batch(number) for number in plan.take(np.arange(plan.size))]
         assert sorted(chain(*batches)) == list(range(52))
         assert all(batches)

@@ -8,7 +8,7 @@ from helpers import ROOT
 from loading.samples import COUNT, labels, noted
 
 import wids
-from wids.sampling import bucket_batches
+from wids.sampling import batch_epochs
 
 torch = pytest.importorskip("torch")
 data = torch.utils.data
@@ -162,8 +162,8 @@ def test_a_sampler_that_moves_on_by_itself_resumes_in_the_right_epoch(ds, make):
 
 
 def test_an_epoch_is_planned_once(ds, monkeypatch):
-    plans, real = [], bucket_batches.group
-    monkeypatch.setattr(bucket_batches, "group", lambda *both: plans.append(1) or real(*both))
+    plans, real = [], batch_epochs.group
+    monkeypatch.setattr(batch_epochs, "group", lambda *both: plans.append(1) or real(*both))
     before, after = (wids.Loader(ds, **MAKERS["planned"](ds)) for _ in range(2))
     next(iter(before))
     after.load_state_dict(before.state_dict())

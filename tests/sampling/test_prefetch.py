@@ -74,7 +74,7 @@ def test_announcing_starts_with_reading_and_not_with_listing(tmp_path, monkeypat
 
         announced.clear()
         with monkeypatch.context() as slowly:  # As if other processes were reading.
-            slowly.setattr("wids.sampling.base.monotonic", count(step=60).__next__)
+            slowly.setattr("wids.sampling.passes.monotonic", count(step=60).__next__)
             list(sampler)
         assert sorted(announced) == list(range(36))
 

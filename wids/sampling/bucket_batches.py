@@ -1,40 +1,25 @@
 """`BucketBatchSampler`: batches by label, by padded size or by packing, planned ahead."""
 
 import math
-from collections.abc import Iterator, Mapping, Sized
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sized
 from numbers import Real
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from wids.ints import Ints
-from wids.sampling import frameworks
-from wids.sampling.base import RankedSampler
+from wids.sampling.base import RankedSampler, position_of
+from wids.sampling.batch_epochs import BatchEpochs
 from wids.sampling.checks import MAX_SAMPLES, integer
 from wids.sampling.columns import read_labels, read_sizes
-from wids.sampling.grouping import Batches, Limits, group, wasted_share
+from wids.sampling.epochs import Division
+from wids.sampling.grouping import Limits
 from wids.sampling.mixture import Sharding
-from wids.sampling.plan import BatchPlan, split_until
 from wids.sampling.setting import Setting
-from wids.sampling.share import Progress, Share, Tail
-from wids.sampling.shuffle import make_key
+from wids.sampling.share import Tail
 from wids.sampling.wrappers import info_of
 
 
-@dataclass
-class _Planned:
-    """The work done so far. Copies of a sampler, such as a `Loader` makes, share it."""
-
-    counts: dict[int, int] = field(default_factory=dict)
-    """How many batches each epoch needs."""
-    grouped: tuple[int, Batches] | None = None
-    """The latest epoch, and its batches."""
-    halved: tuple[tuple[int, int], Batches] | None = None
-    """The latest epoch and number of batches, and the batches once there are that many."""
-
-
-class BucketBatchSampler(RankedSampler[list[int], BatchPlan]):
+class BucketBatchSampler(RankedSampler[list[int]]):
     """Yield lists of indices, for a loader's `batch_sampler=`, planned before any sample is read.
 
     `buckets` is a column with a label for each sample, and a batch holds one label. `sizes` is a
@@ -54,7 +39,6 @@ class BucketBatchSampler(RankedSampler[list[int], BatchPlan]):
 
     window = Setting[int | None]()
     equal_epochs = Setting[int]()
-    _UNIT = "batches"
 
     def __init__(
         self,
@@ -89,22 +73,24 @@ class BucketBatchSampler(RankedSampler[list[int], BatchPlan]):
         self.equal_epochs = integer("equal_epochs", equal_epochs, 0, 10**6)
 
         info = info_of(dataset, type(self).__name__)
-        self._sharding = Sharding(info.layout, len(dataset), window, seed, shuffle, weights, tail)
-        self.window = self._sharding.window
+        sharding = Sharding(info.layout, len(dataset), window, seed, shuffle, weights, tail)
+        self.window = sharding.window
         labels = values = labels_digest = sizes_digest = None
         if buckets is not None:
             labels, labels_digest = read_labels(buckets, len(dataset))
         if sizes is not None:
             values, sizes_digest = read_sizes(sizes, len(dataset), max_size)
-        self._limits = Limits(labels, values, most, max_size, bool(pack))
-        self._planned = _Planned()
+        limits = Limits(labels, values, most, max_size, bool(pack))
         settings = (
             f"batches buckets={labels_digest} sizes={sizes_digest} "
             f"batch_size={batch_size and most} max_size={max_size} pack={bool(pack)} "
-            f"{self._sharding}"
+            f"{sharding}"
         )
-        super().__init__(dataset, info, self._sharding, settings, tail)
-        self._place(num_replicas, rank, ranks_per_node)
+        division = Division(num_replicas, rank, ranks_per_node, tail)
+        self._batch_epochs = BatchEpochs(
+            dataset, info, settings, division, sharding, limits, self.equal_epochs
+        )
+        super().__init__(dataset, sharding, self._batch_epochs)
 
     @property
     def padding(self) -> float:
@@ -113,7 +99,7 @@ class BucketBatchSampler(RankedSampler[list[int], BatchPlan]):
         A batch's room is its count times its largest size, or `max_size` for a pack. With no
         `sizes`, it is `batch_size`.
         """
-        return wasted_share(self._batches(self._share(self._upcoming())), self._limits)
+        return self._batch_epochs.padding(position_of(self).upcoming)
 
     @property
     def sampler(self) -> "BucketBatchSampler":
@@ -126,56 +112,8 @@ class BucketBatchSampler(RankedSampler[list[int], BatchPlan]):
         Batches that torch's `DataLoader` has read ahead do not count. Under anything else that
         reads ahead, use `state_after`.
         """
-        return self.state_after(self._handed_out())
+        return self.state_after(position_of(self).handed_out)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Do what `resume` does, under the name that frameworks look for."""
         self.resume(state)
-
-    def _size(self, progress: Progress) -> int:
-        if progress.size is not None:
-            return progress.size
-        count = max(map(self._count, [*range(self.equal_epochs), progress.epoch]))
-        if self.tail == "pad":
-            count += -count % self._world().ranks
-        return min(count, self._sharding.size)
-
-    def _sizes(self, epoch: int) -> range:
-        return range(self._count(epoch), self._sharding.size + 1)
-
-    def _check_pass(self, epoch: int) -> None:
-        frameworks.check_lightning_length(epoch, lambda each: self._size(Progress(each)))
-
-    def _order(self, share: Share) -> BatchPlan:
-        ranks, ranks_per_node = share.first_world
-        key = make_key(self.seed, "rows", share.epoch) if self.shuffle else None
-        return BatchPlan(self._batches(share), ranks, ranks_per_node, key)
-
-    def _items(self, order: BatchPlan, numbers: Iterator[int]) -> Iterator[list[int]]:
-        return map(order.batch, numbers)
-
-    def _indices(self, order: BatchPlan, numbers: Ints) -> Ints:
-        return order.samples_of(numbers)
-
-    def _batches(self, share: Share) -> Batches:
-        halved = self._planned.halved
-        if halved is None or halved[0] != (share.epoch, share.size):
-            batches = split_until(
-                self._group(share.epoch), share.size, make_key(self.seed, "halves")
-            )
-            halved = self._planned.halved = (share.epoch, share.size), batches
-        return halved[1]
-
-    def _count(self, epoch: int) -> int:
-        """Return how many batches an epoch needs."""
-        counts = self._planned.counts
-        if epoch not in counts:
-            counts[epoch] = len(self._group(epoch))
-        return counts[epoch]
-
-    def _group(self, epoch: int) -> Batches:
-        grouped = self._planned.grouped
-        if grouped is None or grouped[0] != epoch:
-            batches = group(self._sharding.order(epoch), self._limits)
-            grouped = self._planned.grouped = epoch, batches
-        return grouped[1]

@@ -1,42 +1,23 @@
 """The three samplers that yield one index at a time."""
 
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from wids.ints import Ints
 from wids.sampling.base import EpochSampler, RankedSampler
 from wids.sampling.checks import checked_seed, integer
+from wids.sampling.epochs import Division, SampleEpochs
 from wids.sampling.mixture import Sharding
 from wids.sampling.orders import Chain, Chunks, Order
 from wids.sampling.setting import Setting
-from wids.sampling.share import Progress, Share, Tail, part_owners, part_start
+from wids.sampling.share import Share, Tail, part_owners, part_start
 from wids.sampling.shuffle import make_key
-from wids.sampling.world import World
 from wids.sampling.wrappers import info_of, own_info
 
 
-class _IndexSampler(EpochSampler[int, Order]):
-    """A sampler whose positions are samples, as many in every epoch."""
-
-    _UNIT = "samples"
-    _epoch_size: int
-
-    def _size(self, progress: Progress) -> int:
-        return self._epoch_size
-
-    def _sizes(self, epoch: int) -> range:
-        return range(self._epoch_size, self._epoch_size + 1)
-
-    def _items(self, order: Order, numbers: Iterator[int]) -> Iterator[int]:
-        return numbers
-
-    def _indices(self, order: Order, numbers: Ints) -> Ints:
-        return numbers
-
-
-class ShardedSampler(_IndexSampler, RankedSampler[int, Order]):
+class ShardedSampler(RankedSampler[int]):
     """Shuffle the shards, then shuffle the samples of `window` shards at a time.
 
     Each node reads its own run of windows, which its ranks share. `window=None` shuffles all
@@ -71,16 +52,15 @@ class ShardedSampler(_IndexSampler, RankedSampler[int, Order]):
     ) -> None:
         info = info_of(dataset, type(self).__name__)
         size = len(dataset) if num_samples is None else num_samples
-        self._sharding = Sharding(info.layout, size, window, seed, shuffle, weights, tail)
-        self.window, self._epoch_size = self._sharding.window, self._sharding.size
-        super().__init__(dataset, info, self._sharding, str(self._sharding), tail)
-        self._place(num_replicas, rank, ranks_per_node)
+        sharding = Sharding(info.layout, size, window, seed, shuffle, weights, tail)
+        self.window = sharding.window
+        division = Division(num_replicas, rank, ranks_per_node, tail)
+        order = partial(_sharded_order, sharding)
+        epochs = SampleEpochs(dataset, info, str(sharding), division, sharding.size, order)
+        super().__init__(dataset, sharding, epochs)
 
-    def _order(self, share: Share) -> Order:
-        return self._sharding.order(share.epoch)
 
-
-class ChunkedSampler(_IndexSampler):
+class ChunkedSampler(EpochSampler[int]):
     """Shuffle chunks of `chunksize` consecutive indices, and each chunk, for one process.
 
     `num_samples` limits it to the first so many indices, or to a `(start, stop)` range. The chunks
@@ -104,24 +84,16 @@ class ChunkedSampler(_IndexSampler):
         shufflefirst: bool = False,
         tail: Tail = "pad",
     ) -> None:
-        self._chunking = _chunking(dataset, num_samples, chunksize, seed, shuffle, shufflefirst)
-        size = len(self._chunking.indices)
+        chunking = _chunking(dataset, num_samples, chunksize, seed, shuffle, shufflefirst)
+        size = len(chunking.indices)
         length = integer("dslength_per_replica", dslength_per_replica, -1)
         if size and length > 0 and tail != "uneven":
             size = length if tail == "pad" else min(size, length)
-        self.chunksize, self._epoch_size = self._chunking.chunksize, size
-        settings = f"{self._chunking} length={size}"
-        super().__init__(dataset, own_info(dataset), self._chunking, settings, tail)
-
-    def _world(self) -> World:
-        return World(ranks=1, ranks_per_node=1, rank=0)
-
-    def _order(self, share: Share) -> Order:
-        once = self._chunking.order(share)
-        return Chain(self._epoch_size, lambda position: (position - position % once.size, once))
+        self.chunksize = chunking.chunksize
+        super().__init__(dataset, chunking, chunking.epochs(dataset, size, Division(1, 0, 1, tail)))
 
 
-class DistributedChunkedSampler(_IndexSampler, RankedSampler[int, Order]):
+class DistributedChunkedSampler(RankedSampler[int]):
     """Give each rank a contiguous part of the dataset, shuffled as by `ChunkedSampler`.
 
     A rank keeps its part from epoch to epoch, so it only ever needs those shards. `num_samples`
@@ -150,15 +122,15 @@ class DistributedChunkedSampler(_IndexSampler, RankedSampler[int, Order]):
         if drop_last and tail == "pad":
             tail = "drop"
         limit = num_samples or None
-        self._chunking = _chunking(dataset, limit, chunksize, seed, shuffle, shufflefirst)
-        size = len(self._chunking.indices)
-        self.chunksize, self._epoch_size = self._chunking.chunksize, size
-        settings = f"{self._chunking} length={size}"
-        super().__init__(dataset, own_info(dataset), self._chunking, settings, tail)
-        self._place(num_replicas, rank, per_node=1)
+        chunking = _chunking(dataset, limit, chunksize, seed, shuffle, shufflefirst)
+        self.chunksize = chunking.chunksize
+        division = Division(num_replicas, rank, 1, tail)
+        epochs = chunking.epochs(dataset, len(chunking.indices), division)
+        super().__init__(dataset, chunking, epochs)
 
-    def _order(self, share: Share) -> Order:
-        return self._chunking.order(share)
+
+def _sharded_order(sharding: Sharding, share: Share) -> Order:
+    return sharding.order(share.epoch)
 
 
 @dataclass(frozen=True)
@@ -171,13 +143,21 @@ class _Chunking:
     shuffle: bool
     shufflefirst: bool
 
-    def __str__(self) -> str:
-        return (
+    def epochs(self, dataset: Sized, size: int, division: Division) -> SampleEpochs:
+        """Return epochs of `size` samples, for which the indices are cut short or repeated."""
+        settings = (
             f"chunked seed={self.seed} shuffle={self.shuffle} shufflefirst={self.shufflefirst} "
-            f"chunksize={self.chunksize} indices={self.indices.start}:{self.indices.stop}"
+            f"chunksize={self.chunksize} indices={self.indices.start}:{self.indices.stop} "
+            f"length={size}"
         )
+        order = self._once if size == len(self.indices) else self._repeated
+        return SampleEpochs(dataset, own_info(dataset), settings, division, size, order)
 
-    def order(self, share: Share) -> Order:
+    def _repeated(self, share: Share) -> Order:
+        once = self._once(share)
+        return Chain(share.size, lambda position: (position - position % once.size, once))
+
+    def _once(self, share: Share) -> Order:
         """Lay the ranks' parts end to end. The ranks that began the epoch decide the parts."""
         size = len(self.indices)
         ranks = share.first_world[0]

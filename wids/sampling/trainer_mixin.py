@@ -27,7 +27,7 @@ class TrainerMixin:
     data_collator: Any
     add_callback: Callable[[object], None]
 
-    def __init__(self, *args: Any, sampler: RankedSampler[Any, Any], **kwargs: Any) -> None:
+    def __init__(self, *args: Any, sampler: RankedSampler[Any], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._wids_callback = _SamplerCallback(sampler)
         self.add_callback(self._wids_callback)
@@ -64,7 +64,7 @@ class _SamplerCallback:
     It is a `TrainerCallback` in all but its class, so that wids need not import transformers.
     """
 
-    def __init__(self, sampler: RankedSampler[Any, Any]) -> None:
+    def __init__(self, sampler: RankedSampler[Any]) -> None:
         self.sampler = sampler
 
     def __getattr__(self, name: str) -> Callable[..., None]:
