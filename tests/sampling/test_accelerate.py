@@ -1,5 +1,6 @@
 """Loaders wrapped by Accelerate or Fabric. test_docs.py runs the recipes on two real ranks."""
 
+import inspect
 from itertools import islice
 
 import pytest
@@ -91,3 +92,16 @@ def test_fabric_counts_on_from_a_restored_stateful_loader(batches):
     after.load_state_dict(before.state_dict())
     after = fabric.setup_dataloaders(after)
     assert seen + read(after) + read(after) == joined(epochs(4 if batches else 5)[2:])
+
+
+def test_an_accelerate_with_other_attributes_goes_on_from_a_resumed_state(monkeypatch):
+    def hidden_from_wids(loader, name):
+        if inspect.currentframe().f_back.f_globals["__name__"].startswith("wids"):
+            raise AttributeError(name)
+        return object.__getattribute__(loader, name)
+
+    sampler = wids.ShardedSampler(DATASET)
+    sampler.resume(sampler.state_at(2, 6))
+    loader = prepare(sampler, ranks=1)
+    monkeypatch.setattr(type(loader), "__getattribute__", hidden_from_wids, raising=False)
+    assert [read(loader), read(loader)] == [epochs(3)[2][6:], epochs(4)[3]]

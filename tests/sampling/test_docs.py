@@ -51,16 +51,19 @@ def assert_resumed(name, dataset, runs_by_rank, crash_step):
 
 
 def test_no_recipe_is_left_out():
-    assert list(DISTRIBUTED) == ["Train and resume", "Mixing datasets"]
+    assert list(DISTRIBUTED) == ["Train and resume", "StatefulDataLoader", "Mixing datasets"]
     assert all(name.startswith(sum(JOBS.values(), ())) for name in FRAMEWORKS)
     assert sum("planned" in name for name in FRAMEWORKS) == 4
 
 
-def test_train_and_resume(tmp_path, monkeypatch):
-    pytest.importorskip("torch")
+@pytest.mark.parametrize(
+    "heading, library", [("Train and resume", "torch"), ("StatefulDataLoader", "torchdata")]
+)
+def test_train_and_resume(heading, library, tmp_path, monkeypatch):
+    pytest.importorskip(library)
     monkeypatch.chdir(tmp_path)
     write_numbered(tmp_path, "train", [96] * 4)
-    runs = Steps().run_twice(DISTRIBUTED["Train and resume"])
+    runs = Steps().run_twice(DISTRIBUTED[heading])
     assert_resumed("", wids.ShardListDataset("train.json"), [runs], CRASH_STEP)
 
 

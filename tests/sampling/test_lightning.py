@@ -49,7 +49,7 @@ def fit(folder, loader_class, workers=0, *, sampler=None, start=None, validate=F
     sampler = wids.ShardedSampler(DATASET) if sampler is None else sampler
     model = Recorder()
     batching = {"sampler": sampler, "batch_size": BATCH}
-    if isinstance(sampler, wids.BucketBatchSampler):
+    if isinstance(sampler, wids.BucketBatchSampler | torch.utils.data.BatchSampler):
         batching = {"batch_sampler": sampler}
     loader = loader_class(DATASET, num_workers=workers, **batching)
     trainer.fit(
@@ -93,6 +93,18 @@ def test_a_trainer_resumes_exactly(tmp_path, loader_class, saving, steps, valida
     for step in steps:
         rest = fit(tmp_path, loader_class, workers, validate=validate, start=step, **saving)
         assert rest == expected[step * BATCH :]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_torchs_batch_sampler_resumes_exactly(tmp_path, workers):
+    def run(start=None):
+        sampler = torch.utils.data.BatchSampler(wids.ShardedSampler(DATASET), BATCH, False)
+        options = {"sampler": sampler, "start": start, "every_n_train_steps": 1}
+        return fit(tmp_path, stateful.StatefulDataLoader, workers, **options)
+
+    assert run() == three_epochs()
+    for step in (7, 10):
+        assert run(step) == three_epochs()[step * BATCH :]
 
 
 def test_a_plain_loader_cannot_resume_in_mid_epoch(tmp_path):

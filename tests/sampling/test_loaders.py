@@ -125,31 +125,6 @@ def test_a_short_resumed_pass_that_is_read_whole_moves_on():
     assert (read(loader), sampler.epoch, read(loader)) == (epochs(1)[0][34:], 1, epochs(2)[1])
 
 
-@WORKERS
-def test_torchs_batch_sampler_needs_the_epoch_and_torchdatas_does_not(workers):
-    def restored(batch_sampler_class):
-        before, after = (
-            stateful.StatefulDataLoader(
-                DATASET,
-                batch_sampler=batch_sampler_class(wids.ShardedSampler(DATASET), 4, False),
-                num_workers=workers,
-            )
-            for _ in range(2)
-        )
-        before.batch_sampler.sampler.set_epoch(1)
-        read(islice(before, 3))
-        after.load_state_dict(before.state_dict())
-        return after
-
-    assert read(restored(stateful.sampler.BatchSampler)) == epochs(2)[1][12:]
-    with pytest.warns(UserWarning, match="cannot save this sampler's state"):
-        lost, told = (restored(torch.utils.data.BatchSampler) for _ in range(2))
-        told.batch_sampler.sampler.set_epoch(1)
-        assert read(told) == epochs(2)[1][12:]
-    with pytest.raises(RuntimeError, match="resumes in epoch 0 unless"):
-        read(lost)
-
-
 def make_planned():
     return wids.BucketBatchSampler(DATASET, sizes=range(40), max_size=90, window=2)
 

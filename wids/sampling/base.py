@@ -11,6 +11,7 @@ from wids.sampling.passes import Pass
 from wids.sampling.position import Position
 from wids.sampling.setting import Setting
 from wids.sampling.share import Progress, Tail
+from wids.sampling.torch_batches import expose_state_through_batch_sampler
 
 
 class Shuffling(Protocol):
@@ -36,10 +37,12 @@ class EpochSampler(Sampler[Item]):
         self.shuffle, self.shufflefirst = shuffling.shuffle, shuffling.shufflefirst
         self._epochs = epochs
         self._position = Position(epochs, shuffled=self.shuffle)
+        expose_state_through_batch_sampler(EpochSampler.__iter__)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         # A shallow copy shares the planned epochs, but must move through them on its own.
         vars(self).update(attributes, _position=copy(attributes["_position"]))
+        expose_state_through_batch_sampler(EpochSampler.__iter__)
 
     @property
     def epoch(self) -> int:

@@ -9,7 +9,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from wids.sampling.share import Progress
 from wids.sampling.world import World
@@ -49,6 +49,15 @@ class LoaderBacklog:
         self._counters = self._frozen()
 
 
+class Restoring(NamedTuple):
+    """What a StatefulDataLoader will do with the pass that it is restoring."""
+
+    drops_pass: bool
+    """The checkpoint was saved after the pass had ended, so the loader starts another at once."""
+    skips_batches: bool
+    """The sampler's state is older than the checkpoint, so the loader discards batches."""
+
+
 def _unless_unknown(look: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result | None]:
     @wraps(look)
     def guarded(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result | None:
@@ -80,19 +89,39 @@ def accelerate_count() -> int | None:
 
 
 @_unless_unknown
+def restoring() -> Restoring | None:
+    """Describe the checkpoint that a calling StatefulDataLoader is restoring."""
+    for _, caller in _callers(_STATEFUL_LOADER):
+        if saved := getattr(caller, "next_iter_state", None):
+            finished, steps = saved.get("_iterator_finished"), saved.get("_steps_since_snapshot")
+            return Restoring(bool(finished), bool(steps))
+    return None
+
+
+@_unless_unknown
+def batches_counted(batches: Iterator[Any]) -> int | None:
+    """Return how many batches a calling StatefulDataLoader holds that it has taken from these."""
+    for _, caller in _callers(_STATEFUL_LOADER):
+        return int(caller._sampler_iter_yielded) if caller._sampler_iter is batches else None
+    return None
+
+
+@_unless_unknown
 def check_stateful_loader(*, epoch_is_known: bool) -> None:
     """Catch a StatefulDataLoader that skips batches for want of the sampler's state."""
     for _, caller in _callers(_STATEFUL_LOADER):
-        if hasattr(caller, "_sampler_iter") and not hasattr(caller._sampler_iter, "state_dict"):
-            message = (
-                "StatefulDataLoader cannot save this sampler's state through torch's BatchSampler, "
-                "so it resumes in epoch 0 unless your loop saves the epoch and calls set_epoch. "
-                "Pass sampler= and batch_size=, or use "
-                "torchdata.stateful_dataloader.sampler.BatchSampler."
+        if caller._sampler_iter_yielded and not epoch_is_known:
+            raise RuntimeError(
+                "The StatefulDataLoader's checkpoint has a count of batches but not the sampler's "
+                "state, so its epoch is unknown. Call sampler.set_epoch with the saved epoch."
             )
-            if caller._sampler_iter_yielded and not epoch_is_known:
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=1)
+        if not hasattr(caller._sampler_iter, "state_dict"):
+            warnings.warn(
+                "StatefulDataLoader cannot save this sampler's state through "
+                f"{type(caller._index_sampler).__name__}, whose iterator has no state_dict. Save "
+                "the epoch in your loop, and call set_epoch when you resume.",
+                stacklevel=1,
+            )
         return
 
 

@@ -10,6 +10,11 @@ from wids.sampling import frameworks
 from wids.sampling.epochs import Epochs
 from wids.sampling.share import Progress, Share
 
+_LOADER_RESTORES_LATE = (
+    " A StatefulDataLoader restores the sampler only when you iterate over it, and sampler.epoch "
+    "is out of date until then. Save your loop's epoch in the checkpoint, and start from that."
+)
+
 
 @dataclass
 class Cursor:
@@ -94,10 +99,20 @@ class Position:
             self._choose(epoch)
         count = self._follow_wrapper(restoring=loaded is not None)
         chosen = self.upcoming.epoch if self._epoch_was_set else self._overruled_epoch
-        if loaded and chosen is not None:
-            _refuse_replay(chosen, loaded)
-            if chosen > loaded.epoch:
-                loaded, self._next = None, Progress(chosen)
+        if loaded:
+            _refuse_replay(chosen, loaded, _LOADER_RESTORES_LATE)
+        else:
+            frameworks.check_stateful_loader(epoch_is_known=self._epoch_was_set or self._resumed)
+        restoring = frameworks.restoring()
+        if restoring and restoring.drops_pass:
+            return self._begin_dropped(loaded, chosen)
+        if loaded and chosen is not None and chosen > loaded.epoch:
+            if restoring and restoring.skips_batches:
+                raise RuntimeError(
+                    "With snapshot_every_n_steps, the restored loader would skip the first batches "
+                    f"of epoch {chosen}. Finish epoch {loaded.epoch} first."
+                )
+            loaded, self._next = None, Progress(chosen)
         start = loaded or self._next
         share = self.epochs.share(start)
         self._check_frameworks(start, share, from_loader=loaded is not None)
@@ -119,6 +134,20 @@ class Position:
         """Move on to the next epoch, unless something else has chosen the next pass."""
         if self._last is cursor and not self._epoch_was_set:
             self._next, self._moved_on = Progress(cursor.share.epoch + 1), True
+
+    def _begin_dropped(self, loaded: Progress | None, chosen: int | None) -> Cursor:
+        """Start a pass that the loader will drop, and choose the one that takes its place.
+
+        Workers may read all of the dropped pass, so it must not move the position.
+        """
+        share = self.epochs.share(loaded or self._next)
+        if loaded:
+            # A loop that goes back into the ended epoch gets an empty pass, as after `resume`.
+            ended = share.progress_at(share.most_steps)
+            self.resume(ended if chosen == loaded.epoch else Progress(loaded.epoch + 1))
+            if chosen is not None:
+                self._choose(chosen)
+        return Cursor(share, frameworks.LoaderBacklog(), None)
 
     def _settle(self) -> None:
         """Decide for good whether the last pass used up the position that `resume` chose."""
@@ -155,9 +184,6 @@ class Position:
         """Refuse a pass in which the calling framework would lose or repeat samples."""
         frameworks.check_accelerate(share.world)
         frameworks.check_lightning(start, share.world, from_loader=from_loader)
-        frameworks.check_stateful_loader(
-            epoch_is_known=from_loader or self._epoch_was_set or self._resumed
-        )
         frameworks.check_lightning_length(share.epoch, lambda at: self.epochs.size(Progress(at)))
 
     def _warn_of_unset_epoch(self, share: Share) -> None:
@@ -175,8 +201,8 @@ class Position:
         warnings.warn(f"{problem} Call sampler.set_epoch(epoch) before each epoch.", stacklevel=1)
 
 
-def _refuse_replay(epoch: int, restored: Progress, advice: str = "") -> None:
-    if epoch < restored.epoch:
+def _refuse_replay(epoch: int | None, restored: Progress, advice: str = "") -> None:
+    if epoch is not None and epoch < restored.epoch:
         raise ValueError(
             f"set_epoch({epoch}) would replay an epoch: the restored state is in epoch "
             f"{restored.epoch}. Start the loop there.{advice}"
