@@ -94,6 +94,35 @@ def test_fabric_counts_on_from_a_restored_stateful_loader(batches):
     assert seen + read(after) + read(after) == joined(epochs(4 if batches else 5)[2:])
 
 
+def resumed_stateful(batches, **options):
+    pytest.importorskip("torchdata")
+    samplers = [wids.ShardedSampler(DATASET) for _ in range(2)]
+    before, after = (
+        prepare(sampler, ranks=1, use_stateful_dataloader=True, **options) for sampler in samplers
+    )
+    samplers[0].set_epoch(1)
+    seen = read(islice(before, batches))
+    after.load_state_dict(before.state_dict())
+    return seen, after, samplers[1]
+
+
+@pytest.mark.filterwarnings("ignore:.*set_vital", "error:::wids")
+@pytest.mark.parametrize("batches", [2, 8, None])
+def test_a_loader_that_accelerate_made_stateful_resumes(batches):
+    seen, loader, sampler = resumed_stateful(batches)
+    while sampler.epoch < 3:
+        seen += read(loader)
+    assert seen == joined(epochs(3)[1:])
+
+
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+def test_a_dispatching_loader_resumes_by_its_own_count():
+    with pytest.warns(UserWarning, match="cannot save this sampler's state"):
+        seen, loader, sampler = resumed_stateful(2, dispatch_batches=True, put_on_device=True)
+        sampler.set_epoch(1)
+        assert seen + read(loader) == epochs(2)[1]
+
+
 def test_an_accelerate_with_other_attributes_goes_on_from_a_resumed_state(monkeypatch):
     def hidden_from_wids(loader, name):
         if inspect.currentframe().f_back.f_globals["__name__"].startswith("wids"):

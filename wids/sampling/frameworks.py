@@ -79,6 +79,11 @@ def wrapper_is_counting() -> bool:
     return any(function == "__iter__" for function, _ in _callers(_ACCELERATE, *_FABRIC))
 
 
+def accelerate_is_dispatching() -> bool:
+    """Whether a prepared loader is fetching the batches of all ranks in this process."""
+    return any(type(each).__name__ == "DataLoaderDispatcher" for _, each in _callers(_ACCELERATE))
+
+
 @_unless_unknown
 def accelerate_count() -> int | None:
     """Return a prepared loader's count, which `skip_first_batches` keeps from the sampler."""
@@ -100,7 +105,7 @@ def restoring() -> Restoring | None:
 
 @_unless_unknown
 def batches_counted(batches: Iterator[Any]) -> int | None:
-    """Return how many batches a calling StatefulDataLoader holds that it has taken from these."""
+    """Return how many batches a calling StatefulDataLoader has counted from this iterator."""
     for _, caller in _callers(_STATEFUL_LOADER):
         return int(caller._sampler_iter_yielded) if caller._sampler_iter is batches else None
     return None

@@ -117,8 +117,8 @@ class Position:
         share = self.epochs.share(start)
         self._check_frameworks(start, share, from_loader=loaded is not None)
         if loaded:
-            # The loader may drop a finished pass unread, so move on now. The position stays out
-            # of `_next`: frameworks expect a restored loader to keep the length of a whole epoch.
+            # An empty pass may never be read, so move on now. The position stays out of `_next`:
+            # frameworks expect a restored loader to keep the length of a whole epoch.
             self._next = Progress(loaded.epoch if len(share) else loaded.epoch + 1)
         elif self._shuffled and not (self._epoch_was_set or self._resumed):
             self._warn_of_unset_epoch(share)

@@ -63,6 +63,9 @@ def expose_state_through_batch_sampler(our_iter: Callable[[Any], Iterator[Any]])
         # A subclass with its own `__iter__` may skip or add indices, which a state cannot count.
         if getattr(type(sampler), "__iter__", None) is not our_iter:
             return torch_iter(self)
+        # Accelerate's dispatcher saves too late, and corrects only the loader's count of batches.
+        if frameworks.accelerate_is_dispatching():
+            return torch_iter(self)
         over_pass = copy(self)
         over_pass.sampler = iter(self.sampler)
         return BatchedPass(over_pass.sampler, torch_iter(over_pass))
