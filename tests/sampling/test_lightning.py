@@ -159,3 +159,14 @@ def test_a_version_with_other_private_names_trains(tmp_path, monkeypatch):
 
     monkeypatch.setattr(lightning.pytorch.loops._FitLoop, "__getattribute__", hidden_from_wids)
     assert fit(tmp_path, torch.utils.data.DataLoader) == three_epochs()
+
+
+@pytest.mark.parametrize("loader_class", [torch.utils.data.DataLoader, stateful.StatefulDataLoader])
+def test_set_epoch_serves_where_the_trainers_epoch_cannot_be_read(
+    tmp_path, monkeypatch, loader_class
+):
+    monkeypatch.setattr("wids.sampling.frameworks.lightning_epoch", lambda: None)
+    fit(tmp_path, loader_class, 1)
+    sampler = wids.ShardedSampler(DATASET)
+    sampler.set_epoch(2)
+    assert fit(tmp_path, loader_class, 1, sampler=sampler, start=10) == three_epochs()[10 * BATCH :]
