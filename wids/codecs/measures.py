@@ -19,12 +19,9 @@ Data = bytes | memoryview
 _JPEG_SEGMENT = struct.Struct(">HHxHH")  # marker, length; in a frame header, height and width
 _JPEG_FRAMES = frozenset({0xFFC0, 0xFFC1, 0xFFC2})
 _JPEG_TABLES_AND_NOTES = frozenset({0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)})
-_IS_JPEG_FRAME, _IS_JPEG_SKIPPED = (
-    np.isin(np.arange(0xFF00, 0x10000), list(markers))
-    for markers in (_JPEG_FRAMES, _JPEG_TABLES_AND_NOTES)
-)
-"""By a marker's second byte."""
-_JPEG_SEGMENT_BYTES = np.arange(_JPEG_SEGMENT.size)[:, None]
+_IS_JPEG_FRAME, _IS_JPEG_SKIPPED = np.zeros((2, 1 << 16), bool)
+"""By marker."""
+_IS_JPEG_FRAME[list(_JPEG_FRAMES)] = _IS_JPEG_SKIPPED[list(_JPEG_TABLES_AND_NOTES)] = True
 _JPEG_HEADER_BYTES = 1 << 17
 """Enough for a camera's EXIF data and thumbnail."""
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
@@ -69,23 +66,19 @@ def _common_image_size(data: Data) -> tuple[int, int] | None:
 
 def _common_image_sizes(starts: list[bytes]) -> NDArray[np.int64]:
     """`_common_image_size` of each. NumPy steps through the segments of all the JPEGs at once."""
-    sizes = np.zeros((2, len(starts)), np.int64)
     lengths = np.fromiter(map(len, starts), np.int64, len(starts))
     ends = lengths.cumsum()
-    data = np.frombuffer(b"".join([*starts, bytes(len(JPEG_START))]), np.uint8)
-    firsts = data.take(ends - lengths + _JPEG_SEGMENT_BYTES[: len(JPEG_START)])
-    is_jpeg = (np.frombuffer(JPEG_START, np.uint8) == firsts.T).all(axis=1)
+    data = b"".join([*starts, bytes(_JPEG_SEGMENT.size + 2)])
+    # A big-endian number of two bytes begins at every byte.
+    numbers = np.ndarray(len(data) - 1, ">u2", data, strides=1)
+    at, last = ends - lengths + 2, ends - _JPEG_SEGMENT.size
+    is_jpeg = numbers[at - 2] == int.from_bytes(JPEG_START[:2], "big")
+    while (goes_on := _IS_JPEG_SKIPPED[numbers[at]] & is_jpeg & (at <= last)).any():
+        at = np.minimum(at + goes_on * (numbers[at + 2].astype(np.int64) + 2), ends)
+    is_told = _IS_JPEG_FRAME[numbers[at]] & is_jpeg & (at <= last)
+    sizes = np.array([numbers[at + 7], numbers[at + 5]], np.int64) * is_told
     for row in np.flatnonzero(~is_jpeg).tolist():
         sizes[:, row] = _common_image_size(starts[row]) or 0
-    rows = np.flatnonzero(is_jpeg)
-    at = (ends - lengths)[rows] + 2
-    while len(rows):
-        segments = data.take(at + _JPEG_SEGMENT_BYTES, mode="clip").astype(np.int64)
-        is_segment = (segments[0] == 0xFF) & (at + _JPEG_SEGMENT.size <= ends[rows])
-        if (is_frame := is_segment & _IS_JPEG_FRAME[segments[1]]).any():
-            sizes[:, rows[is_frame]] = (segments[[7, 5]] << 8 | segments[[8, 6]])[:, is_frame]
-        goes_on = is_segment & _IS_JPEG_SKIPPED[segments[1]]
-        rows, at = rows[goes_on], (at + 2 + (segments[2] << 8 | segments[3]))[goes_on]
     return sizes
 
 

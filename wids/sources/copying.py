@@ -27,27 +27,28 @@ class Memory(NamedTuple):
 
 
 def copy_spans(memory: Memory, starts: Ints, sizes: Ints) -> list[bytes]:
-    if _are_many_and_small(sizes):
-        return _copy_with_arrow(memory, starts, sizes)
+    if are_many_and_small(sizes):
+        values: list[bytes] = view_spans(memory, starts, sizes).to_pylist()
+        return values
     buffer, bounds = memory.buffer, zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
     return [buffer[start:end] for start, end in bounds]
 
 
 def hash_spans(memory: Memory, starts: Ints, sizes: Ints) -> NDArray[np.uint64]:
-    if not _are_many_and_small(sizes):
+    if not are_many_and_small(sizes):
         memory = memory._replace(buffer=memoryview(memory.buffer))  # type: ignore[arg-type]
     hashes = map(xxh3_64_intdigest, copy_spans(memory, starts, sizes))
     return np.fromiter(hashes, np.uint64, len(sizes))
 
 
-def _are_many_and_small(sizes: Ints) -> bool:
+def are_many_and_small(sizes: Ints) -> bool:
     """For those, Arrow makes the `bytes` objects in half the time that slicing takes."""
     most = min(_MAX_MEAN_BYTES * len(sizes), 1 << _PART_BITS)
     return len(sizes) >= _MIN_SPANS and np.add.reduce(sizes) <= most
 
 
-def _copy_with_arrow(memory: Memory, starts: Ints, sizes: Ints) -> list[bytes]:
-    """Describe the spans as a `binary_view` array, and ask for its values.
+def view_spans(memory: Memory, starts: Ints, sizes: Ints) -> Any:
+    """Describe the spans as a `binary_view` array of Arrow, if they `are_many_and_small`.
 
     A view has 16 bytes: the size, then either up to 12 bytes of data, or four bytes of it with a
     buffer's number and an offset. Taking those first bytes also has the processor fetch all the
@@ -64,9 +65,7 @@ def _copy_with_arrow(memory: Memory, starts: Ints, sizes: Ints) -> list[bytes]:
     np.copyto(views.view(np.int64)[1:-2:2], places, where=sizes > _INLINE_BYTES)
     make_parts = _parts if isinstance(memory.buffer, mmap.mmap) else _parts.__wrapped__
     buffers = [None, pyarrow.py_buffer(views), *make_parts(memory.buffer, memory.end >> _PART_BITS)]
-    array = pyarrow.Array.from_buffers(pyarrow.binary_view(), len(sizes), buffers, 0)
-    values: list[bytes] = array.to_pylist()
-    return values
+    return pyarrow.Array.from_buffers(pyarrow.binary_view(), len(sizes), buffers, 0)
 
 
 @lru_cache(1)

@@ -67,7 +67,7 @@ class MappedSource(FileSource):
         MappedSource.advise(sources, table)
         began = monotonic()
         starts = table.starts + table.offsets
-        values, unproven = copy_and_prove(sources, table, _all_shards(), starts)
+        values, unproven = copy_and_prove(sources, table, all_shards(), starts)
         for source in set(sources) if monotonic() > began + _LONG_COPY_SECONDS else unproven:
             source.prove_unchanged()
         return values
@@ -81,9 +81,9 @@ class MappedSource(FileSource):
         """`gather` for a pass over this shard alone. Call `prove_unchanged` afterwards."""
         starts = table.starts + self.offset
         if not self.is_published:  # an index from a scan is proved by the file being unchanged
-            return copy_spans(_all_shards(), starts, table.ends - table.starts)
+            return copy_spans(all_shards(), starts, table.ends - table.starts)
         alone = table._replace(owners=np.zeros_like(table.owners))
-        return copy_and_prove([self], alone, _all_shards(), starts)[0]
+        return copy_and_prove([self], alone, all_shards(), starts)[0]
 
     def prove_headers(self, table: SpanTable) -> None:
         """The proof of `sweep`, for members that are not copied."""
@@ -111,5 +111,5 @@ def _will_need(start: int, size: int) -> None:
     arena.SHARDS.memory.madvise(mmap.MADV_WILLNEED, start, size)
 
 
-def _all_shards() -> Memory:
+def all_shards() -> Memory:
     return Memory(arena.SHARDS.memory, arena.SHARDS.words, arena.SHARDS.end)

@@ -30,7 +30,7 @@ class SpanTable(NamedTuple):
     hashes: NDArray[np.uint64] | None
     """None if no source has any."""
 
-    def take(self, rows: Ints) -> "SpanTable":
+    def take(self, rows: Ints | slice) -> "SpanTable":
         return SpanTable._make(None if column is None else column[rows] for column in self)
 
     def spans(self) -> list[Span]:

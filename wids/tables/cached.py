@@ -1,9 +1,10 @@
 """Columns in the cache: one file for each, which all processes memory-map."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from time import monotonic
 
 import pyarrow as pa
@@ -19,6 +20,8 @@ from wids.tables.extract import Arrays, Beat
 _MAGIC = b"WIDSARRW"
 _SAVE_SECONDS = 1.0
 """The most work that a killed process loses, besides the shards that it was reading."""
+_SAVE_FILES = 16
+"""Saving these overlaps with the page faults of later shards, which saving at the end would not."""
 
 
 def cached_columns(
@@ -47,6 +50,11 @@ def cached_columns(
     return found
 
 
+def uncached(cache: Cache, version: str, specs: Sequence[ColumnSpec]) -> list[ColumnSpec]:
+    entry = _entry(cache, version)
+    return [spec for spec in specs if not _holds(entry, spec)]
+
+
 class Sweep:
     """`cached_columns` for each of many shards, in a process that holds the lock for them all.
 
@@ -72,14 +80,13 @@ class Sweep:
     ) -> Arrays:
         """Safe from threads."""
         entry, found = _entry(self._cache, version), {}
-        held = entry.files()
         for spec in specs:
-            if _file_name(spec) in held:
+            if _holds(entry, spec):
                 with suppress(DamagedIndexError):
                     found[spec] = _parse(entry.load(_file_name(spec))).chunk(0)
         made = make(due) if (due := [spec for spec in specs if spec not in found]) else {}
         self._unsaved.extend([(entry, _file_name(spec), _pack(made[spec])) for spec in due])
-        if monotonic() > self._save_at:
+        if len(self._unsaved) >= _SAVE_FILES or monotonic() > self._save_at:
             self._save()
         return found | made
 
@@ -96,6 +103,11 @@ def _entry(cache: Cache, version: str) -> CacheEntry:
     return cache.index_entry(f"columns {version}")
 
 
+def _holds(entry: CacheEntry, spec: ColumnSpec) -> bool:
+    return os.path.exists(os.path.join(entry.path, _file_name(spec)))
+
+
+@lru_cache(256)
 def _file_name(spec: ColumnSpec) -> str:
     return f"v1-column-{digest(str(spec))}.idx"
 

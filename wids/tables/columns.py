@@ -41,6 +41,10 @@ class ColumnSpec(NamedTuple):
         """False if the index is enough."""
         return self.alternatives[0] not in OWN_NAMES and self.measure != BYTES
 
+    @property
+    def needs_whole_member(self) -> bool:
+        return self.needs_data and not self.measure
+
 
 def column_names(columns: FieldNames) -> list[str]:
     """A string is split at spaces. In a list, each item is one name, which may hold spaces."""

@@ -16,6 +16,7 @@ from wids.rows.columns import Column, Identity
 from wids.rows.gather import by_field, gather
 from wids.rows.locate import Located, locate_in
 from wids.rows.shard import Shard
+from wids.sources import paging
 from wids.sources.mapped import MappedSource
 from wids.sources.proof import FileSource
 from wids.tables.columns import BYTES, ColumnSpec
@@ -32,6 +33,8 @@ Arrays = dict[ColumnSpec, pa.Array]
 
 _SAMPLES_AT_ONCE = 8192
 _BYTES_AT_ONCE = 32 << 20
+_PAGE_STEP_BYTES = 32 << 10
+"""A page fault maps the 64 kB around it, so it is enough to touch a member this often."""
 
 
 def extract(
@@ -58,7 +61,8 @@ def extract(
         for together in passes.values():
             columns: list[list[Any]] = [[] for _ in together]
             large = measure_large(shard, indices, together, beat)
-            for located in _batches(shard, np.delete(indices, list(large)), together[0]):
+            rest = np.delete(indices, list(large)) if large else indices
+            for located in _batches(shard, rest, together[0]):
                 safe_point()
                 beat()
                 for column, values in zip(columns, _values(located, together, codec), strict=True):
@@ -70,6 +74,20 @@ def extract(
         if isinstance(shard.source, FileSource):
             shard.source.prove_unchanged()
     return arrays
+
+
+def pages_read(shard: Shard, specs: Sequence[ColumnSpec]) -> list[Ints]:
+    """Where in `arena.SHARDS` the first members lie that `extract` copies, if it is mapped."""
+    fields = tuple(dict.fromkeys(spec.alternatives for spec in specs if spec.needs_whole_member))
+    if not fields or not isinstance(shard.source, MappedSource):
+        return []
+    count = shard.index.count
+    step = max(1, count * _PAGE_STEP_BYTES // shard.index.about.shard_bytes)
+    table = locate_in(
+        shard, shard.first + np.arange(0, count, step)[:_SAMPLES_AT_ONCE], fields
+    ).table
+    # On a cold disk, each fault would wait for one page, where the copy prefetches long runs.
+    return [] if paging.disk.is_cold() else [table.starts + table.offsets]
 
 
 def no_beat() -> None:
@@ -146,15 +164,17 @@ def _members(
 ) -> Mapping[str, tuple[Any, list[int] | None]]:
     """For each field its members' bytes, or for `@bytes` their sizes."""
     table, source = located.table, located.shards[0].source
-    if not _is_copied(located, spec):
-        if spec.needs_data and isinstance(source, MappedSource):
+    if not located.members.sparse:
+        if not spec.needs_data:
+            return by_field(located, (table.ends - table.starts).tolist())
+        if isinstance(source, MappedSource) and len(table.starts):
+            if source.checks_all:
+                return by_field(located, copy_members(source, table))
+            parts, owners = located.members.fields, by_field(located, [])
             return {
-                field: (MembersInPlace(source, table.take(np.array(rows, int))), at)
-                for field, (rows, at) in by_field(located, list(range(len(table.starts)))).items()
+                field: (MembersInPlace(source, table.take(part)), owners[field][1])
+                for field, part in parts.items()
             }
-        return by_field(located, (table.ends - table.starts).tolist())
-    if isinstance(source, MappedSource) and len(table.starts) and not located.members.sparse:
-        return by_field(located, copy_members(source, table))
     columns = gather(located, codec).columns
     if spec.measure == BYTES:
         return {field: Column(list(map(len, data)), at) for field, (data, at) in columns.items()}

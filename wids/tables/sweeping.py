@@ -5,12 +5,15 @@ That is all the proof that an index from a scan needs, so only a published one h
 
 import mmap
 import os
-from functools import partial
+from itertools import repeat
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wids.files import open_regular
-from wids.sources.mapped import MappedSource
+from wids.ints import Ints
+from wids.sources.copying import are_many_and_small, view_spans
+from wids.sources.mapped import MappedSource, all_shards
 from wids.sources.source import SpanTable
 from wids.turns import out_of_turn
 
@@ -18,36 +21,60 @@ _START_BYTES = 1024
 
 
 def copy_members(source: MappedSource, table: SpanTable) -> list[bytes]:
-    source.prefetch_runs(table.starts, table.ends)
-    memory = np.frombuffer(source.view, np.uint8)
-    # The page faults take as long as all the rest, and NumPy takes them without the GIL.
-    with out_of_turn():
-        memory.take(table.starts, mode="clip")
+    _prepare_copy(source, table)
     return source.sweep(table)
 
 
+def _prepare_copy(source: MappedSource, table: SpanTable) -> None:
+    source.prefetch_runs(table.starts, table.ends)
+    with out_of_turn():
+        np.frombuffer(source.view, np.uint8).take(table.starts, mode="clip")
+
+
 class MembersInPlace:
-    """Members that are left where they lie, for reading their headers."""
+    """Members that have no hash to check, and are left where they lie until they are asked for."""
 
     def __init__(self, source: MappedSource, table: SpanTable) -> None:
-        source.prefetch_runs(table.starts, np.minimum(table.ends, table.starts + mmap.PAGESIZE))
-        source.prove_headers(table)
-        self._source, self._starts, self._ends = source, table.starts, table.ends
+        self._source, self._table = source, table
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self._table.starts)
 
     def __getitem__(self, row: int) -> memoryview:
-        return self._source.view[self._starts.item(row) : self._ends.item(row)]
+        """Call `expect_headers` first."""
+        return self._source.view[self._table.starts.item(row) : self._table.ends.item(row)]
+
+    def copies(self) -> list[bytes]:
+        return copy_members(self._source, self._table)
+
+    def lines(self) -> tuple[NDArray[np.uint8], Ints] | None:
+        """If they are many and small: one copy with a newline after each, and where those are."""
+        source, table = self._source, self._table
+        sizes = table.ends - table.starts + 1  # the byte after a member makes room for its newline
+        if not are_many_and_small(sizes):
+            return None
+        _prepare_copy(source, table)
+        joined = view_spans(all_shards(), table.starts + source.offset, sizes).cast("large_binary")
+        source.prove_headers(table)
+        newlines = sizes.cumsum() - 1
+        text = np.frombuffer(joined.buffers()[2], np.uint8, newlines[-1] + 1)
+        text[newlines] = ord("\n")
+        return text, newlines
+
+    def expect_headers(self) -> None:
+        starts, ends = self._table.starts, self._table.ends
+        self._source.prefetch_runs(starts, np.minimum(ends, starts + mmap.PAGESIZE))
+        self._source.prove_headers(self._table)
 
     def read_starts(self) -> list[bytes]:
         """The first bytes of each, or none if the file was deleted or renamed.
 
         A page fault maps 16 pages, and takes three times as long as a `pread`.
         """
-        sizes = np.minimum(self._ends - self._starts, _START_BYTES).tolist()
+        starts = self._table.starts
+        sizes = np.minimum(self._table.ends - starts, _START_BYTES).tolist()
         try:
             with open_regular(self._source.file.path or "") as file:
-                return list(map(partial(os.pread, file.fileno()), sizes, self._starts.tolist()))
+                return list(map(os.pread, repeat(file.fileno()), sizes, starts.tolist()))
         except OSError:
             return [b""] * len(sizes)

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
@@ -18,9 +18,10 @@ from wids.progress import ProgressBar
 from wids.rows.rows import Rows
 from wids.rows.shards import ShardRows
 from wids.rows.versions import joint_version, shard_versions, version_of_paths
-from wids.tables.cached import Sweep, cached_columns
+from wids.tables.brief import while_brief
+from wids.tables.cached import Sweep, cached_columns, uncached
 from wids.tables.columns import ColumnSpec, parse_columns, stored_specs
-from wids.tables.extract import Arrays, Beat, extract, no_beat, typed
+from wids.tables.extract import Arrays, Beat, extract, no_beat, pages_read, typed
 from wids.tables.published import PublishedTable, can_serve
 from wids.tables.types import unify, with_large_offsets
 from wids.turns import taking_turns
@@ -67,8 +68,8 @@ def _of_all(whole: ShardRows, specs: Sequence[ColumnSpec]) -> Arrays:
 
         each_version = versions()
         with Sweep(whole.store.cache) as sweep:
-            numbers = np.flatnonzero(whole.catalog.counts).tolist()
-            arrays = _each_shard(whole, numbers, due, work, beat)
+            filled = {n: each_version[n] for n in np.flatnonzero(whole.catalog.counts).tolist()}
+            arrays = _each_shard(whole, filled, due, work, beat)
         return {
             spec: array.combine_chunks() if array.nbytes <= _MAX_CHUNK_BYTES else array
             for spec, array in arrays.items()
@@ -101,25 +102,40 @@ def _of_some(whole: ShardRows, specs: Sequence[ColumnSpec], indices: Ints) -> Ar
 
     order = np.empty_like(indices)
     order[np.concatenate(list(places.values()))] = np.arange(len(indices))
-    arrays = _each_shard(whole, list(places), specs, work, no_beat)
+    arrays = _each_shard(whole, versions, specs, work, no_beat)
     return {spec: _take(array, order) for spec, array in arrays.items()}
 
 
 def _each_shard(
     whole: ShardRows,
-    numbers: list[int],
+    versions: dict[int, str],
     specs: Sequence[ColumnSpec],
     work: Callable[[int], Arrays],
     beat: Beat,
 ) -> Arrays:
-    """Call `work` in parallel, and join the arrays that it gives."""
-    # More threads than cores only wait for the GIL, unless they wait on a network.
-    is_remote = whole.store.local_path(whole.catalog[numbers[0]].url) is None
-    threads = _THREADS if is_remote else min(_THREADS, usable_cores())
-    work = work if is_remote else taking_turns()(work)
-    parts = []
+    """Call `work` on the shards that have these versions, and join the arrays that it gives."""
+    numbers = list(versions)
+    parts: list[Arrays] = []
+
+    def pages_of(number: int) -> list[Ints]:
+        if any(spec.needs_whole_member for spec in specs) and _is_local(whole, number):
+            with suppress(WidsError):  # `work` raises it, once the shards before it are done
+                if due := uncached(whole.store.cache, versions[number], specs):
+                    find = partial(pages_read, specs=due)
+                    return whole.with_shard(number, find, for_reading=False)
+        return []
+
+    def results() -> Iterator[Arrays]:
+        if not _is_local(whole, numbers[0]):
+            yield from in_threads(work, numbers, _THREADS)
+            return
+        yield from while_brief(work, numbers, pages_of)
+        # More threads than cores would only wait for the GIL.
+        threads = min(_THREADS, usable_cores())
+        yield from in_threads(taking_turns()(work), numbers[len(parts) :], threads)
+
     with ProgressBar("Reading columns", len(numbers), "shard") as bar:
-        for part in in_threads(work, numbers, threads):
+        for part in results():
             parts.append(part)
             beat()
             bar.update()
@@ -128,6 +144,10 @@ def _each_shard(
         return whole.catalog[numbers[at]].label
 
     return {spec: unify([part[spec] for part in parts], str(spec), label) for spec in specs}
+
+
+def _is_local(whole: ShardRows, number: int) -> bool:
+    return whole.store.local_path(whole.catalog[number].url) is not None
 
 
 def _of_shard(whole: ShardRows, number: int, version: str, specs: Sequence[ColumnSpec]) -> Arrays:
@@ -145,7 +165,7 @@ def _obtain(whole: ShardRows, number: int, specs: Sequence[ColumnSpec], beat: Be
 def _published(whole: ShardRows, number: int, specs: Sequence[ColumnSpec]) -> Arrays:
     """Only for remote shards. A local one is cheap to read, and may have been written since."""
     ref = whole.catalog[number]
-    if not can_serve(ref, whole.rules) or whole.store.local_path(ref.url) is not None:
+    if not can_serve(ref, whole.rules) or _is_local(whole, number):
         return {}
     if ref.index and not any(spec.needs_data for spec in specs):
         return {}

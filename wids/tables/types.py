@@ -80,9 +80,10 @@ def _type_of(values: list[Any], depth: int) -> pa.DataType:
     if not kinds:
         return pa.null()
     if kinds == {int}:
-        if min(values) < (0 if max(values) >= 1 << 63 else -1 << 63) or max(values) >= 1 << 64:
+        most = max(values)
+        if min(values) < (0 if most >= 1 << 63 else -1 << 63) or most >= 1 << 64:
             raise ValueError("no integer type of 64 bits holds all the values")
-        return pa.uint64() if max(values) >= 1 << 63 else pa.int64()
+        return pa.uint64() if most >= 1 << 63 else pa.int64()
     if kinds == {int, float}:
         return pa.float64()  # pyarrow refuses an integer that this would round
     if kinds == {list}:

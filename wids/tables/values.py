@@ -1,6 +1,6 @@
 """From the bytes of one field in many samples to the values of the columns that ask for it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -14,6 +14,8 @@ from wids.reading.decode import drain
 from wids.tables.columns import DOCUMENTS, ColumnSpec, inner_ending
 from wids.tables.sweeping import MembersInPlace
 
+Members = list[bytes] | MembersInPlace
+
 
 class DamagedMemberError(Exception):
     """`cause` says what is wrong with the member at `row`."""
@@ -25,19 +27,20 @@ class DamagedMemberError(Exception):
 def column_values(field: str, data: Any, specs: Sequence[ColumnSpec]) -> list[list[Any]]:
     """For each spec, a value from each member. Either all the specs are measures, or none is.
 
-    `data` is a list of bytes, or for measures also `MembersInPlace`.
+    `data` is a list of bytes, or `MembersInPlace`.
     """
     codec, ending = table.codec_for(field), inner_ending(field)
     if codec.measure:
         measured = _measured(codec.measure, data)
         return [measured[codec.measure.names.index(spec.measure)] for spec in specs]
     if table.split_gzip(field)[1]:
-        data = _all(map(formats.decode_gzip, data), len(data))
+        data = _all(map(formats.decode_gzip, _copies(data)), len(data))
     if ending == "json" and all(spec.path for spec in specs):
         try:
             return _from_json_objects(data, specs)
         except (ValueError, RecursionError):
             pass  # NaN, a list at the top, or damage: the full decoder deals with each
+    data = _copies(data)
     codec = (
         (table.ON_REQUEST | table.CODECS)[ending]
         if ending in DOCUMENTS
@@ -49,13 +52,19 @@ def column_values(field: str, data: Any, specs: Sequence[ColumnSpec]) -> list[li
     return [_follow(data, spec.path) for spec in specs]
 
 
-def _measured(measure: Measure, members: list[bytes] | MembersInPlace) -> list[list[Any]]:
+def _copies(members: Members) -> list[bytes]:
+    return members.copies() if isinstance(members, MembersInPlace) else members
+
+
+def _measured(measure: Measure, members: Members) -> list[list[Any]]:
     """A list for each of the measure's names."""
     columns: list[list[Any]] = [[None] * len(members) for _ in measure.names]
     rest: Iterable[int] = range(len(members))
-    if measure.read_starts and isinstance(members, MembersInPlace):
-        told = measure.read_starts(members.read_starts())
-        columns, rest = told.tolist(), np.flatnonzero(~told.all(axis=0)).tolist()
+    if isinstance(members, MembersInPlace):
+        members.expect_headers()
+        if measure.read_starts:
+            told = measure.read_starts(members.read_starts())
+            columns, rest = told.tolist(), np.flatnonzero(~told.all(axis=0)).tolist()
     for row in rest:
         try:
             values = measure.read(members[row])
@@ -73,21 +82,37 @@ def _all(pending: Iterator[Any], count: int) -> list[Any]:
     return values
 
 
-def _from_json_objects(data: list[bytes], specs: Sequence[ColumnSpec]) -> list[list[Any]]:
+def _from_json_objects(data: Members, specs: Sequence[ColumnSpec]) -> list[list[Any]]:
     """Build only the wanted values of each object, and merely check the syntax of the rest."""
     names = tuple(dict.fromkeys(spec.path[0] for spec in specs))
-    objects = list(map(_json_decoder(names), data))
+    decoder = _json_decoder(names)
+    objects = _decode_as_lines(decoder, data) or list(map(decoder.decode, _copies(data)))
     tops = {name: list(map(attrgetter(f"value{at}"), objects)) for at, name in enumerate(names)}
     return [_follow(tops[spec.path[0]], spec.path[1:]) for spec in specs]
 
 
+def _decode_as_lines(decoder: msgspec.json.Decoder[Any], members: Members) -> list[Any] | None:
+    """Decode all in one call, with no `bytes` for each. None unless that must give the same.
+
+    No JSON value holds "}", a newline and "{" in a row, inside a string or outside. So members that
+    begin and end with braces cannot complete each other, and equal counts mean one object each.
+    """
+    if not isinstance(members, MembersInPlace) or not (lines := members.lines()):
+        return None
+    text, newlines = lines
+    firsts, lasts = np.append(0, newlines[:-1] + 1), newlines - 1
+    lasts -= text[lasts] == ord("\n")
+    if (text[firsts] != ord("{")).any() or (text[lasts] != ord("}")).any():
+        return None
+    objects = decoder.decode_lines(text.data)
+    return objects if len(objects) == len(members) else None
+
+
 @lru_cache(64)
-def _json_decoder(names: tuple[str, ...]) -> Callable[[bytes], Any]:
+def _json_decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
     renamed = {f"value{at}": name for at, name in enumerate(names)}
     fields = [(field, Any, None) for field in renamed]
-    return msgspec.json.Decoder(
-        msgspec.defstruct("Wanted", fields, rename=renamed, gc=False)
-    ).decode
+    return msgspec.json.Decoder(msgspec.defstruct("Wanted", fields, rename=renamed, gc=False))
 
 
 def _follow(values: list[Any], path: tuple[str, ...]) -> list[Any]:
