@@ -236,6 +236,6 @@ def test_what_a_url_names(url, parts):
 def test_derive_and_export_from_and_onto_the_hub(hub):
     folder = f"hf://{REPOSITORY}"
     view = ShardListDataset(f"{folder}/d.json", storage_options=hub.options).select([60, 1])
-    for function in (lambda sample: {"twice.cls": 2 * sample[".cls"]}, None):  # then it resumes
-        side = derive(view, function, f"{folder}/side")
+    for _ in range(2):  # then it resumes
+        side = derive(view, lambda sample: {"twice.cls": 2 * sample[".cls"]}, f"{folder}/side")
     assert export(view.join(side), f"{folder}/out/%d.tar").column("twice.cls") == [120, 2]

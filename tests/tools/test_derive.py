@@ -64,7 +64,7 @@ def test_derive_names_the_sample_that_fails(ds):
             "'s000004'.*ZeroDiv.*derive.py, line",
         ),
         (lambda sample: None, None, "must return fields"),
-        (lambda sample: {"txt": 5}, None, "'s000003'.*'txt' cannot be encoded"),
+        (lambda sample: {"txt": 5}, None, "'s000000'.*'txt' cannot be encoded"),
         (lambda batch: {"cls": [1]}, 2, "2 values under 'cls'"),
         (lambda batch: {"json": {"w": [1, 2], "h": [3, 4]}}, 2, "2 values under 'json'"),
     ]:
@@ -113,9 +113,12 @@ def test_a_killed_derive_resumes(ds, here):
         process.send_signal(signal.SIGKILL)
     assert [path.name for path in here.glob("side/[!.]*")] == ["shard-000.tar"]
     assert list(here.glob("side/.*.tmp"))
+    kept = Path("side/shard-000.tar").stat().st_ino
     seen = []
     side = wids.derive(ds, lambda sample: seen.append(sample[".cls"]) or squared(sample), "side")
-    assert seen == list(range(3, 12)) and not list(here.glob("side/.*.tmp"))
+    assert seen == list(range(12))  # the first three only to compare
+    assert Path("side/shard-000.tar").stat().st_ino == kept
+    assert not list(here.glob("side/.*.tmp"))
     assert [array[0] for array in ds.join(side).column("npy")] == [i * i for i in range(12)]
 
 
@@ -174,9 +177,11 @@ def test_on_a_dask_cluster_and_to_minio(ds, scheduler_address, s3):
         options = {"executor": executor, "storage_options": s3}
         check_copy(wids.export(view, f"{folder}/part-%05d.tar", maxcount=3, **options), view)
         assert wids.verify(f"{folder}/shardindex.json", storage_options=s3).findings == []
-        for function in (lambda sample: {"a.cls": sample[".npy"][0]}, lambda sample: 1 / 0):
-            side = wids.derive(view, function, f"{folder}/side", **options)
-            assert side.column("a.cls") == [0, 25, 36, 121]
+        side = wids.derive(view, lambda x: {"a.cls": x[".npy"][0]}, f"{folder}/side", **options)
+        assert side.column("a.cls") == [0, 25, 36, 121]
+        with pytest.warns(UserWarning, match="another function"):
+            side = wids.derive(view, lambda x: {"a.cls": 7}, f"{folder}/side", **options)
+        assert side.column("a.cls") == [0, 25, 36, 121]
 
 
 def test_output_goes_to_the_endpoint_of_the_input(ds, s3, monkeypatch):
@@ -198,19 +203,50 @@ def test_a_remote_dataset_with_published_columns_on_processes(ds):
 
 
 def test_derive_resumes_only_on_the_same_values(here):
-    def upper(caption, joined=None, function=lambda sample: {"up.txt": str(sample).upper()}):
+    def upper(caption, joined=None):
         ds = ShardListDataset([write_tar("a.tar", [("0.txt", caption)])])
         if joined:
             ds = ds.join(pa.table({"key": ["0"], "note": [joined]}))
-        return wids.derive(ds, function, f"side-{bool(joined)}")[0][".up.txt"]
+        return wids.derive(ds, lambda x: {"up.txt": str(x).upper()}, f"side-{bool(joined)}")[0][
+            ".up.txt"
+        ]
 
     first = upper(b"cat")
-    assert upper(b"cat", function=None) == first  # written anew, with the same bytes
+    assert upper(b"cat") == first  # written anew, with the same bytes
     with pytest.raises(ShardError, match="changed since"):
         upper(b"dog")
-    assert upper(b"cat", "old") == upper(b"cat", "old", function=None)
+    assert upper(b"cat", "old") == upper(b"cat", "old")
     with pytest.raises(ShardError, match="changed since"):
         upper(b"cat", "new")
+
+
+def test_derive_notices_another_function(ds):
+    wids.derive(ds, squared, "side")
+    with pytest.raises(ShardError, match=r"\['.npy'\], but the function gives \['.cls'\]. Delete"):
+        wids.derive(ds, lambda sample: {"cls": 1}, "side")
+    for function, found in [
+        (lambda sample: {"npy": np.full(2, sample[".cls"] ** 3)}, "value for '.npy' of 's000002'"),
+        (lambda sample: {"npy": np.random.default_rng().random(3)}, "size for '.npy'"),
+    ]:
+        with pytest.warns(UserWarning, match=found) as caught:
+            assert wids.derive(ds, function, "side")[2][".npy"][0] == 4
+        assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_derive_resumes_with_a_random_function_and_with_a_rewritten_one(ds, batch_size):
+    rng = np.random.default_rng(0)
+
+    def noisy(given):
+        labels = given[".cls"]
+        return {"Noise.NPY": rng.random((*np.shape(labels), 3)), ".same.cls": labels}
+
+    wids.derive(ds, noisy, "side", batch_size=batch_size)
+    before = members_of("side")
+    Path("side/shard-003.tar").unlink()
+    wids.derive(ds, lambda given: noisy(given), "side", batch_size=batch_size)
+    assert members_of("side")[:2] == before[:2] and len(members_of("side")) == 3
 
 
 def test_derive_refuses_keys_that_other_samples_have(here):
@@ -230,7 +266,8 @@ def test_derive_reads_each_sample_once(ds, batch_size):
         wids.derive(remote, lambda x: {"cls": x[".cls"]}, "side", batch_size=batch_size)
         assert remote.get_stats().accesses == 12
         # With a join, only the hash can vouch for the side shards.
-        assert wids.derive(remote, None, "side").column("cls") == list(range(12))
+        side = wids.derive(remote, lambda x: {"cls": x[".cls"]}, "side")
+        assert side.column("cls") == list(range(12))
 
 
 def test_export_writes_new_captions_as_members(ds):

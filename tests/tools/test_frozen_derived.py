@@ -24,5 +24,6 @@ def test_it_joins_its_source(source):
 
 
 def test_a_second_call_keeps_it(source):
-    derived = wids.derive(source, lambda sample: {"twice.cls": -1}, "derived")
+    with pytest.warns(UserWarning, match="another function"):
+        derived = wids.derive(source, lambda sample: {"twice.cls": -1}, "derived")
     assert derived.column("twice.cls") == [0, 2, 4, 6, 8]

@@ -2,6 +2,7 @@
 
 import os
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Set
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from wids.catalog.entries import ShardEntry
 from wids.dataset import ShardListDataset, unselected
 from wids.errors import SampleError, ShardChangedError, ShardError
 from wids.ints import Ints
+from wids.jobs.comparing import Fields, difference
 from wids.jobs.origin import HashingRows, digest_of, version_of
 from wids.jobs.output import Members, Output
 from wids.jobs.running import Job, run_jobs
@@ -28,6 +30,7 @@ from wids.writing.records import encoded_fields
 
 _READ_SAMPLES = 32
 """Samples that are read together for a function that takes one."""
+_TRIAL_SAMPLES = 8
 
 
 def derive(
@@ -43,6 +46,7 @@ def derive(
 
     Given `batch_size`, it gets `dataset.batch(...)`, and returns a column for each field. A side
     shard appears only when it is whole, and those in `folder` are kept, so a second call resumes.
+    It first tries the function on a few stored samples, and raises or warns if the results differ.
     Without an `executor`, the function runs on the calling thread. `storage_options` are fsspec's,
     for a remote `folder`. Pass the result to `dataset.join` to read both together.
     """
@@ -56,6 +60,10 @@ def derive(
     _check_folder(dataset.sample_rows, output, jobs, present)
     _check_keys(dataset.sample_rows)
     work = _Deriver(unselected(dataset), function, batch_size, output)
+    stored = set(map(output.url_of, present))
+    kept = [job for job in jobs if job.url in stored][:1]
+    for doubt in filter(None, run_jobs(work.try_again, kept, executor, "Comparing")):
+        warnings.warn(doubt, stacklevel=2)
     entries = run_jobs(work, jobs, executor, "Deriving")
     output.delete_drafts()
     return output.finish(entries)
@@ -116,12 +124,40 @@ class _Deriver:
         keys = self.dataset.sample_rows.keys(job.indices)
         if not self.output.files().exists(job.url):
             return self.output.write_shard(job.url, self._samples(job, keys))
+        self._check_origin(job, keys)
+        return self.output.entry_of(job.url, job.url)
+
+    def try_again(self, job: Job) -> str:
+        """Compare a stored shard's first results with the function's. Gives a warning, or ""."""
+        keys = self.dataset.sample_rows.keys(job.indices)
+        self._check_origin(job, keys)
+        # A whole batch, since a sample's result may depend on the others in it.
+        some = job.indices[: self.batch_size or _TRIAL_SAMPLES]
+        their_keys = keys[: len(some)]
+
+        def derived() -> list[Fields]:
+            results = self._results(self.dataset, some, their_keys)
+            return list(map(encoded_fields, their_keys, results))
+
+        stored = self.output.first_fields(job.url, len(keys), len(some))
+        if (found := difference(their_keys, stored, derived)) is None:
+            return ""
+        cause = f"{job.label} was derived with another function or other transforms"
+        folder = urls.redact(self.output.folder)
+        if found.is_certain:
+            raise ShardError(f"{cause}: {found.text}. Delete {folder}, or choose another folder.")
+        return (
+            f"It seems that {cause}: {found.text}. The stored results are kept. For new ones, "
+            f"delete {folder} or choose another folder. Another device or batch size can also "
+            "change values slightly."
+        )
+
+    def _check_origin(self, job: Job, keys: list[str]) -> None:
         if self.output.keys_in(job.url) != keys or not self._has_same_origin(job):
             raise ShardError(
                 f"{job.label} exists, but was derived from other samples than these {len(keys)}, "
                 "or they have changed since. Delete it, or choose another folder."
             )
-        return self.output.entry_of(job.url, job.url)
 
     def _origin_url(self, job: Job) -> str:
         return self.output.url_of(f".wids/{urls.shard_stem(job.url)}.origin")

@@ -6,13 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
+import numpy as np
+
 from wids import urls
 from wids.cache.indexes import scanned_index
 from wids.cache.store import Store
 from wids.catalog.entries import ShardEntry
 from wids.dataset import ShardListDataset
 from wids.errors import SampleError, ShardError
+from wids.fields import is_field
 from wids.index.rules import Rules
+from wids.jobs.origin import raw_samples
 from wids.ref import ShardRef
 from wids.remote.credentials import Credentials
 from wids.rows.rows import Rows
@@ -86,6 +90,14 @@ class Output:
             index = scanned_index(self._store.cache, shard, ref, rules)
         return rules.codec.decode_all(index.keys, ref.label)
 
+    def first_fields(self, url: str, samples: int, count: int) -> list[dict[str, bytes]]:
+        """The fields of the first `count` samples of a shard that has this many `samples`."""
+        rows = self._open([(url, samples)], **self._grouping).sample_rows
+        return [
+            {name: data for name, data in sample.items() if is_field(name)}
+            for sample in raw_samples(rows, np.arange(count))
+        ]
+
     def entry_of(self, url: str, readable: str) -> ShardEntry:
         """Publish the index of the shard at `url`, whose bytes are also at `readable`."""
         entry: ShardEntry = {"url": links.name_from(self.folder, url)}
@@ -99,12 +111,16 @@ class Output:
         """Write the descriptor, which says that all shards are there, and open it."""
         spec = {"name": urls.file_name(self.folder.rstrip("/")), **self._grouping}
         Publisher(self.descriptor, self._store).write(spec | {"shardlist": list(entries)})
+        return self._open(self.descriptor)
+
+    def _open(self, shards: Any, **options: Any) -> ShardListDataset[Any]:
         cache = self._store.cache
         return ShardListDataset(
-            self.descriptor,
+            shards,
             cache_dir=cache.directory,
             cache_size=cache.space.limit,
             storage_options=self._storage_options,
+            **options,
         )
 
     def delete_drafts(self) -> None:

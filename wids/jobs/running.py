@@ -3,10 +3,9 @@
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from wids import urls
-from wids.catalog.entries import ShardEntry
 from wids.errors import WidsError
 from wids.ints import Ints
 from wids.parallel import each_shard
@@ -25,48 +24,48 @@ class Job(NamedTuple):
         return urls.redact(self.url)
 
 
-Work = Callable[[Job], ShardEntry]
+R = TypeVar("R")
 
 
 def run_jobs(
-    work: Work, jobs: Sequence[Job], executor: Executor | None, label: str
-) -> list[ShardEntry]:
-    """The entries of the shards, in order. With no executor, the calling thread does the work."""
-    entries: dict[int, ShardEntry] = {}
+    work: Callable[[Job], R], jobs: Sequence[Job], executor: Executor | None, label: str
+) -> list[R]:
+    """The results, in order. With no executor, the calling thread does the work."""
+    results: dict[int, R] = {}
     if executor is None:
         with ProgressBar(label, len(jobs), "shard") as bar:
             for number, job in enumerate(jobs):
-                entries[number] = work(job)
+                results[number] = work(job)
                 bar.update()
     else:
         for number, result in each_shard(_OncePerProcess(work), jobs, executor, label):
             if isinstance(result, WidsError):
                 raise result
-            entries[number] = result
-    return [entries[number] for number in range(len(jobs))]
+            results[number] = result
+    return [results[number] for number in range(len(jobs))]
 
 
-class _OncePerProcess:
+class _OncePerProcess(Generic[R]):
     """Work that unpickles to one object in each process.
 
     An executor pickles the work anew for each job. Reusing the first copy keeps its matched joins,
     and any model that the user's function has loaded.
     """
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: Callable[[Job], R]) -> None:
         self._work, self._run = work, uuid.uuid4().hex
 
-    def __call__(self, job: Job) -> ShardEntry:
+    def __call__(self, job: Job) -> R:
         return self._work(job)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _first_copy, (self._run, vars(self))
 
 
-_latest_run: dict[str, _OncePerProcess] = {}
+_latest_run: dict[str, _OncePerProcess[Any]] = {}
 
 
-def _first_copy(run: str, state: dict[str, Any]) -> _OncePerProcess:
+def _first_copy(run: str, state: dict[str, Any]) -> _OncePerProcess[Any]:
     if (kept := _latest_run.get(run)) is None:
         kept = object.__new__(_OncePerProcess)
         vars(kept).update(state)
