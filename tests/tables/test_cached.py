@@ -4,6 +4,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import get_ident
 
 import pytest
 from helpers import require, run_python, write_shards, write_tar
@@ -167,6 +168,31 @@ def test_equal_names_in_two_folders_have_their_own_columns(data, tmp_path, monke
         assert scores(wids.ShardListDataset([("0.tar", 4)]))[1] == score
     elsewhere = wids.ShardListDataset([("0.tar", 4)], localname=lambda _: data / "0.tar")
     assert scores(elsewhere)[1] == 0.5
+
+
+@pytest.mark.parametrize("brief_seconds", [0, 1000])
+def test_brief_shards_stay_on_the_calling_thread(tmp_path, monkeypatch, brief_seconds):
+    threads, extract = [], tables.extract
+    monkeypatch.setattr("wids.tables.brief._BRIEF_SECONDS", brief_seconds)
+    monkeypatch.setattr("wids.tables.brief.usable_cores", lambda: 2)
+    monkeypatch.setattr(
+        tables, "extract", lambda *a, **k: threads.append(get_ident()) or extract(*a, **k)
+    )
+    ds = wids.ShardListDataset(write_shards(tmp_path, [3, 0, 2] * 15))
+    assert ds.table("cls")[0].to_pylist() == list(range(75))
+    assert len(threads) == 30 and threads.count(get_ident()) == (30 if brief_seconds else 1)
+
+
+def test_looking_ahead_opens_no_cached_shard_and_raises_nothing_early(tmp_path, reads, monkeypatch):
+    monkeypatch.setattr("wids.tables.brief._BRIEF_SECONDS", 1000)
+    monkeypatch.setattr("wids.tables.brief.usable_cores", lambda: 2)
+    shards = [(write_tar(tmp_path / f"{n}.tar", [(f"{n}.cls", b"1")]), 1) for n in range(9)]
+    with pytest.raises(wids.ShardError, match=r"absent\.tar"):
+        wids.ShardListDataset([*shards, (tmp_path / "absent.tar", 1)]).table("cls")
+    assert len(reads()) == 9
+    ds = wids.ShardListDataset(shards)
+    opened = ds.sample_rows.whole.opened
+    assert ds.table("cls").num_rows == 9 and ds.sample_rows.whole.opened == opened
 
 
 def test_a_thread_that_is_stuck_in_its_turn_holds_up_no_other():

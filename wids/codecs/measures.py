@@ -76,7 +76,8 @@ def _common_image_sizes(starts: list[bytes]) -> NDArray[np.int64]:
     while (goes_on := _IS_JPEG_SKIPPED[numbers[at]] & is_jpeg & (at <= last)).any():
         at = np.minimum(at + goes_on * (numbers[at + 2].astype(np.int64) + 2), ends)
     is_told = _IS_JPEG_FRAME[numbers[at]] & is_jpeg & (at <= last)
-    sizes = np.array([numbers[at + 7], numbers[at + 5]], np.int64) * is_told
+    sizes = np.array([numbers[at + 7], numbers[at + 5]], np.int64)
+    sizes *= is_told
     for row in np.flatnonzero(~is_jpeg).tolist():
         sizes[:, row] = _common_image_size(starts[row]) or 0
     return sizes

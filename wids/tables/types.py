@@ -7,9 +7,12 @@ import bisect
 import datetime
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
+import msgspec
+import numpy as np
 import pyarrow as pa
 
 from wids.errors import WidsError
@@ -33,6 +36,9 @@ _LARGE_OFFSETS = {
     pa.binary_view(): pa.large_binary(),
 }
 _REFUSALS = (ValueError, TypeError, OverflowError, pa.ArrowException)
+_PACKED_FLOAT = np.dtype([("type", "u1"), ("value", ">f8")])
+_FLOAT_TYPE, _LIST_HEADER_BYTES = 0xCB, {0xDC: 3, 0xDD: 5}
+"""MessagePack's. A list of under 16 items has a header of one byte."""
 
 
 class MisfitError(Exception):
@@ -61,6 +67,8 @@ def as_array(values: list[Any], kind: pa.DataType | None = None) -> pa.Array:
 
 
 def _convert(values: list[Any], kind: pa.DataType | None) -> pa.Array:
+    if kind is None and (floats := _as_floats(values)) is not None:
+        return floats
     own = _type_of(values, 0)
     if kind is not None and _common_type(own, kind) != kind:
         raise ValueError(f"it is {own}, not {kind}")
@@ -68,6 +76,17 @@ def _convert(values: list[Any], kind: pa.DataType | None) -> pa.Array:
     if isinstance(array, pa.ChunkedArray):
         raise ValueError("one shard's values may take 2 GiB at most")
     return array
+
+
+def _as_floats(values: list[Any]) -> pa.Array | None:
+    """None unless all are floats. Packing them gives each one's type and bits in one quick pass."""
+    if values and type(values[0]) is float:
+        with suppress(*_REFUSALS, RecursionError):
+            packed = msgspec.msgpack.encode(values)
+            items = np.frombuffer(packed, _PACKED_FLOAT, -1, _LIST_HEADER_BYTES.get(packed[0], 1))
+            if (items["type"] == _FLOAT_TYPE).all():
+                return pa.array(items["value"].astype(float))
+    return None
 
 
 def _type_of(values: list[Any], depth: int) -> pa.DataType:

@@ -87,7 +87,9 @@ def _from_json_objects(data: Members, specs: Sequence[ColumnSpec]) -> list[list[
     names = tuple(dict.fromkeys(spec.path[0] for spec in specs))
     decoder = _json_decoder(names)
     objects = _decode_as_lines(decoder, data) or list(map(decoder.decode, _copies(data)))
-    tops = {name: list(map(attrgetter(f"value{at}"), objects)) for at, name in enumerate(names)}
+    tops = {names[0]: [each.value0 for each in objects]}  # twice as fast as `attrgetter`
+    for at, name in enumerate(names[1:], 1):
+        tops[name] = list(map(attrgetter(f"value{at}"), objects))
     return [_follow(tops[spec.path[0]], spec.path[1:]) for spec in specs]
 
 
