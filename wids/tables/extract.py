@@ -81,13 +81,14 @@ def pages_read(shard: Shard, specs: Sequence[ColumnSpec]) -> list[Ints]:
     fields = tuple(dict.fromkeys(spec.alternatives for spec in specs if spec.needs_whole_member))
     if not fields or not isinstance(shard.source, MappedSource):
         return []
-    count = shard.index.count
-    step = max(1, count * _PAGE_STEP_BYTES // shard.index.about.shard_bytes)
-    table = locate_in(
-        shard, shard.first + np.arange(0, count, step)[:_SAMPLES_AT_ONCE], fields
-    ).table
-    # On a cold disk, each fault would wait for one page, where the copy prefetches long runs.
-    return [] if paging.disk.is_cold() else [table.starts + table.offsets]
+    count, size = shard.index.count, shard.index.about.shard_bytes
+    # Prefetching joins members into long runs, so a cold disk needs all of them.
+    step = 1 if paging.disk.is_cold() else max(1, count * _PAGE_STEP_BYTES // size)
+    rows = np.arange(0, count, step)[:_SAMPLES_AT_ONCE]
+    table = locate_in(shard, shard.first + rows, fields).table
+    starts, ends = table.starts, np.minimum(table.ends, table.starts + _PAGE_STEP_BYTES)
+    shard.source.prefetch_runs(starts, ends)
+    return [starts + table.offsets]
 
 
 def no_beat() -> None:
