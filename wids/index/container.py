@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from wids.errors import ShardError
 from wids.files import Buffer
@@ -22,8 +22,10 @@ def pack(magic: bytes, sections: Sequence[bytes], version: int = VERSION) -> byt
     parts = [lengths, bytes(-(_PREAMBLE.size + len(lengths)) % _ALIGNMENT)]
     for section in sections:
         parts += [section, bytes(-len(section) % _ALIGNMENT)]
-    body = b"".join(parts)
-    return _PREAMBLE.pack(magic, version, xxh3_64_intdigest(body)) + body
+    digest = xxh3_64()  # part by part, which spares a copy of the whole
+    for part in parts:
+        digest.update(part)
+    return b"".join([_PREAMBLE.pack(magic, version, digest.intdigest()), *parts])
 
 
 def unpack(magic: bytes, buffer: Buffer, *counts: int) -> list[slice]:

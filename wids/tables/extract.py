@@ -86,9 +86,11 @@ def pages_read(shard: Shard, specs: Sequence[ColumnSpec]) -> list[Ints]:
     step = 1 if paging.disk.is_cold() else max(1, count * _PAGE_STEP_BYTES // size)
     rows = np.arange(0, count, step)[:_SAMPLES_AT_ONCE]
     table = locate_in(shard, shard.first + rows, fields).table
-    starts, ends = table.starts, np.minimum(table.ends, table.starts + _PAGE_STEP_BYTES)
-    shard.source.prefetch_runs(starts, ends)
-    return [starts + table.offsets]
+    # Only the start of a large member, or the shards ahead could fill the page cache.
+    shard.source.prefetch_runs(
+        table.starts, np.minimum(table.ends, table.starts + _PAGE_STEP_BYTES)
+    )
+    return [table.starts + table.offsets]
 
 
 def no_beat() -> None:
@@ -171,10 +173,9 @@ def _members(
         if isinstance(source, MappedSource) and len(table.starts):
             if source.checks_all:
                 return by_field(located, copy_members(source, table))
-            parts, owners = located.members.fields, by_field(located, [])
             return {
-                field: (MembersInPlace(source, table.take(part)), owners[field][1])
-                for field, part in parts.items()
+                field: (MembersInPlace(source, table.take(located.members.fields[field])), places)
+                for field, (_, places) in by_field(located, []).items()
             }
     columns = gather(located, codec).columns
     if spec.measure == BYTES:
