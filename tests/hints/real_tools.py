@@ -1,11 +1,14 @@
 """Writes tests/fixtures/hints with the real tools: `python real_tools.py TOOL FOLDER`.
 
 Their requirements conflict, so install each into a folder of its own, and put that on PYTHONPATH.
-The fixtures are from img2dataset 1.47.0, hfutils 0.13.0, webshart 0.4.6, DALI 2.4.0 (wds2idx.py)
-and megatron-energon 7.4.1. Run img2dataset first: the others index the shard that it writes.
+The fixtures are from img2dataset 1.47.0, hfutils 0.13.0, webshart 0.4.6, megatron-energon 7.4.1,
+DALI 2.4.0 (wds2idx.py), NeMo 3.0.0 and Lhotse 2.0.0a7. Run img2dataset first: the others index the
+shard that it writes.
 """
 
+import importlib.util
 import os
+import runpy
 import sys
 import tempfile
 from pathlib import Path
@@ -62,6 +65,26 @@ def energon(folder):
 
     list(WebdatasetPreparator._preprocess_tar("00000.tar", {"00000.tar": 0}, EPath(folder), 50))
     (folder / "00000.tar.idx").rename(folder / "energon.idx")
+
+
+def lhotse(folder):
+    """It takes each two members for a sample, so it gets a shard of its own."""
+    import numpy as np
+    from lhotse.array import Array
+    from lhotse.indexing import create_tar_index
+    from lhotse.shar.writers import ArrayTarWriter
+
+    with ArrayTarWriter(str(folder / "pairs.tar"), shard_size=None) as writer:
+        for number in range(5):
+            writer.write(f"cut-{number}", np.full(3, number), Array("numpy_files", "", "", [3]))
+    create_tar_index(folder / "pairs.tar", folder / "lhotse.idx")
+
+
+def nemo(folder):
+    """Importing NeMo's package would need all of its requirements, and this file needs none."""
+    root = Path(importlib.util.find_spec("nemo").origin).parent
+    names = runpy.run_path(root / "collections/common/data/lhotse/indexed_adapters.py")
+    names["create_tar_index"](folder / "00000.tar", folder / "nemo.idx")
 
 
 if __name__ == "__main__":
