@@ -16,7 +16,7 @@ import numpy as np
 
 with atheris.instrument_imports(include=["wids"]):
     from wids.errors import WidsError
-    from wids.hints import claims, formats
+    from wids.hints import claims, dali_ends, formats
     from wids.index.grouping import group
     from wids.index.rules import Rules
     from wids.index.stored import About, ShardIndex, pack_index
@@ -62,6 +62,9 @@ def test_one_input(raw):
     for text in (raw, edited(atheris.FuzzedDataProvider(raw))):
         with suppress(WidsError):
             check(PARSE(text))
+        if PARSE is formats.parse_dali:
+            with suppress(WidsError):
+                claims.places_in(dali_ends.parse_ends(text[:32], text[-50:]), SHARD.size)
 
 
 def check(hint):

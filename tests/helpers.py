@@ -130,3 +130,12 @@ def no_time_for_first_contact(worker):
     from wids.remote import retry
 
     retry.FIRST_CONTACT_SECONDS, retry.FIRST_PAUSE_SECONDS = 0, 0.01
+
+
+def run_examples(blocks, server):
+    """Run a page's code with `server` in the place of example.com. Return the names that it set."""
+    names = {}
+    for block in blocks:
+        exec(block.replace("https://example.com", server.url), names)
+    finish_prefetching()
+    return names

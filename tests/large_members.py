@@ -42,7 +42,7 @@ def real_video(seconds=12):
     pixels = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
     with av.open(buffer, "w", format="mp4") as file:
         stream = file.add_stream("mpeg4", 10, {"g": "1", "qmax": "1", "qmin": "1"})
-        stream.width, stream.height = 320, 240
+        stream.codec_context.width, stream.codec_context.height = 320, 240
         for number in range(10 * seconds):
             pixels[:32, :32] = number // 10 * 10
             file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))

@@ -8,7 +8,7 @@ import json
 import re
 
 import pytest
-from helpers import ROOT, finish_prefetching, write_json
+from helpers import ROOT, run_examples, write_json
 from PIL import Image
 from servers import FaultyServer
 
@@ -51,12 +51,8 @@ def data(tmp_path, monkeypatch):
 def test_examples_run(page, data):
     if page in ("README.md", "docs/loader.md"):
         pytest.importorskip("torch")
-    names = {}
     with FaultyServer(data.parent) as server:
-        for block in blocks(page, "python"):
-            exec(block.replace("https://example.com", server.url), names)
-        finish_prefetching()
-    assert "wids" in names
+        assert "wids" in run_examples(blocks(page, "python"), server)
 
 
 def test_the_readme_trains_on_images_of_mixed_sizes_and_modes(tmp_path, monkeypatch):

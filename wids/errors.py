@@ -66,6 +66,11 @@ class KeyLookupError(WidsError, KeyError):
         return Exception.__str__(self)
 
 
+def counted(count: int, noun: str) -> str:
+    """For messages: "1 sample", "2,000 samples"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def printable(text: str) -> str:
     """Escape control characters and undecodable bytes, so that a terminal shows `text` as text."""
     if text.isprintable():

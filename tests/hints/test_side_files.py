@@ -57,6 +57,15 @@ def test_the_files_of_the_real_tools_serve(server, folder, kind, caplog):
     assert len(server.downloads()) == (kind not in OFFSET_KINDS) and not caplog.text
 
 
+@pytest.mark.parametrize("tool, name", [("nemo", "00000.tar"), ("lhotse", "pairs.tar")])
+def test_offsets_that_end_with_the_size_of_the_file_serve(server, folder, tool, name, caplog):
+    shard = shutil.copy(REAL / name, folder / name)
+    shutil.copy(REAL / f"{tool}.idx", side_file(shard, "energon"))
+    ds = remote(server, name)
+    assert (len(ds), server.downloads()) == (5, [])
+    assert contents(ds) == truth(shard) and not caplog.text
+
+
 @pytest.mark.parametrize("kind", REAL_FILES)
 def test_the_imitations_say_what_the_real_tools_say(tmp_path, kind):
     path = write_side_file(shutil.copy(REAL / "00000.tar", tmp_path / "00000.tar"), kind)

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import re
+import threading
 from base64 import b64decode
 
 import pytest
@@ -114,6 +115,18 @@ def test_a_full_pass_is_announced_first_and_never_repeated(server, folder, caplo
     ds = ShardListDataset(f"{server.url}/{{00..05}}.tar", **options)
     assert ds.column("txt", range(0, 1200, 200)) == [f"{n:05}.txt" for n in range(0, 1200, 200)]
     assert not server.downloads()
+
+
+def test_a_full_pass_downloads_several_shards_at_once(server, folder):
+    photos(folder, 4, 20)
+    together = threading.Barrier(4, timeout=30)
+
+    def wait_for_the_others(request):
+        if request.path.endswith(".tar") and not request.range:
+            together.wait()
+
+    server.fault = wait_for_the_others
+    assert len(ShardListDataset(f"{server.url}/{{00..03}}.tar")) == 80
 
 
 def test_the_count_of_a_compressed_shard_outlasts_its_copy(server, folder, cache, caplog):
@@ -240,3 +253,29 @@ def test_preview_shows_a_frame_of_each_video(server, folder, tmp_path, is_remote
     ] * 2
     assert page.count("Cannot be decoded") == 1 and moved(server) < 3 * MB
     assert "/secret.ts" not in [request.path for request in server.log]
+
+
+@pytest.mark.filterwarnings("ignore:No sample has a value")
+def test_a_video_that_ffmpeg_has_no_decoder_for(folder, tmp_path):
+    data = video_bytes("mp4")
+    at = data.rindex(b"stsd")
+    # The sample description begins with the codec's tag, and a later box may name it again.
+    data = data[: at + 16] + b"zzzz" + data[at + 20 :].replace(b"esds", b"zzzz")
+    shard = write_tar(folder / "a.tar", [("a.mp4", data)])
+    wids.preview(shard, tmp_path / "p.html")
+    assert "FFmpeg has no decoder" in (tmp_path / "p.html").read_text()
+    (row,) = wids.ShardListDataset(shard).table(["mp4@seconds", "mp4@width"]).to_pylist()
+    assert row["mp4@seconds"] > 0 and row["mp4@width"] is None
+
+
+def test_info_says_one_sample(folder):
+    said = str(wids.summarize(write_tar(folder / "a.tar", [("a.txt", b"text")])))
+    assert "1 sample, 4 bytes" in said
+
+
+def test_offsets_that_end_with_the_size_of_the_file_find_large_members(server, folder):
+    shard = write_hollow_tar(folder / "a.tar", [(f"{n}.bin", 300_000) for n in range(100)])
+    path = write_side_file(shard, "energon")
+    path.write_bytes(path.read_bytes()[:-8] + shard.stat().st_size.to_bytes(8, "little"))
+    ds = wids.ShardListDataset(f"{server.url}/a.tar", remote="range")
+    assert ds.open(77, "bin").read(6) == b"77.bin" and moved(server) < 3 * MB

@@ -54,6 +54,20 @@ def test_reading_in_order_takes_few_requests_and_each_byte_once(folder, opened, 
     assert requests <= 12 and moved == size + 1024
 
 
+def test_a_check_that_takes_a_request_is_made_once_for_all_read_ahead(folder, opened, server):
+    write_videos(folder / "0.tar", "a", size=12 << 20, field="mp4")
+    file = opened(md5=False, remote="range", lazy="mp4")[0][".mp4"]
+    server.answer = lambda handler, _: handler.send_file(
+        folder / handler.record.path[1:], headers={"ETag": None}
+    )
+    file.read(1)
+    cost(server)
+    read_at(file, 40 * BLOCK, 3 * BLOCK)
+    for _ in range(16):
+        file.read(BLOCK)
+    assert cost(server)[0] == 3 + 1
+
+
 def test_a_jump_takes_one_block_and_a_return_none(shard, opened, server):
     file = opened(md5=True, remote="range").open(1, "bin")
     cost(server)

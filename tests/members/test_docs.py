@@ -5,7 +5,7 @@ import runpy
 import sys
 
 import pytest
-from helpers import ROOT, require, write_tar
+from helpers import ROOT, require, run_examples, write_tar
 from large_members import real_audio, real_video
 
 from wids import ShardError, ShardListDataset, create_descriptor
@@ -20,9 +20,8 @@ def videos(folder, monkeypatch):
 
 
 def test_the_page(videos, server):
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/clips.md").read_text(), re.S):
-        exec(block.replace("https://example.com", server.url), names)
+    page = (ROOT / "docs/clips.md").read_text()
+    names = run_examples(re.findall(r"```python\n(.*?)```", page, re.S), server)
     assert names["clip"][:, 8, 8, 0].tolist() == pytest.approx([50] * 10 + [60] * 6, abs=3)
     assert (names["segment"].shape, names["clips"].shape) == ((32_000,), (2, 16, 240, 320, 3))
     assert not server.downloads()

@@ -10,7 +10,7 @@ import json
 import re
 
 import pytest
-from helpers import finish_prefetching, require, write_json
+from helpers import require, run_examples, write_json
 from PIL import Image
 from release_1_0.manual import blocks
 from sampling.listing import Listing, joined
@@ -42,12 +42,8 @@ def data(tmp_path):
 def test_reading(page, data):
     if page == "README.md":
         require("torch")
-    names = {}
     with FaultyServer(data.parent) as server:
-        for block in blocks(page, "python"):
-            exec(block.replace("https://example.com", server.url), names)
-        finish_prefetching()
-    assert "wids" in names
+        assert "wids" in run_examples(blocks(page, "python"), server)
 
 
 def test_the_descriptor(data):

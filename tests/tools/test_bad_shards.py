@@ -58,7 +58,7 @@ def test_a_dataset_leaves_them_out_when_asked(damage, caplog):
     assert (ds.column("cls"), ds.lengths, named(caplog)) == (GOOD_LABELS, [2, 2, 2], BAD)
     assert ds["s000012"]["__shard__"] == ds.shards[2]["url"] == "data/shard-006.tar"
     assert sorted(wids.ShardedSampler(ds)) == list(range(6))
-    with pytest.raises(wids.ShardError, match="All 2 shards"):
+    with pytest.raises(wids.ShardError, match="Every shard of"):
         labels("data/shard-00{1,2}.tar", bad_shards="skip")
 
 

@@ -172,7 +172,7 @@ class Catalog:
 
     def _remove(self, numbers: set[int]) -> None:
         if len(numbers) == len(self):
-            raise ShardError(f"All {len(self)} shards of {self.name!r} are bad. Check the path.")
+            raise ShardError(f"Every shard of {self.name!r} is bad. Check the path.")
         parts = []
         for part, start in zip(self.parts, self._part_starts, strict=False):
             if kept := [e for number, e in enumerate(part.entries, start) if number not in numbers]:

@@ -111,7 +111,8 @@ def open_media(file: object, demuxer: str) -> Any:
 def _media_duration(demuxer: str, data: Data | MemberFile) -> tuple[float, int | None, int | None]:
     av = require_extra("av", "video")
     with open_media(_as_file(data), demuxer) as file:
-        size = next(((each.width, each.height) for each in file.streams.video), (None, None))
+        codec = next((each.codec_context for each in file.streams.video), None)
+        size = (None, None) if codec is None else (codec.width, codec.height)
         if file.duration is not None:
             return (file.duration / av.time_base, *size)
         # A live recording has no duration in its header.

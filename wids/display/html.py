@@ -15,7 +15,7 @@ from wids.codecs.formats import decode_gzip
 from wids.codecs.images import SPECS, ImageDecoder
 from wids.codecs.table import codec_for, ending_of, split_gzip
 from wids.display import video
-from wids.errors import WidsError, printable
+from wids.errors import WidsError, counted, printable
 from wids.fields import Sample, is_field
 from wids.ints import Ints
 from wids.joins.source import joins_of
@@ -119,7 +119,7 @@ def _card(sample: Sample) -> str:
     )
     fields = [_field(name, sample[name]) for name in names[:_MAX_FIELDS]]
     if len(names) > _MAX_FIELDS:
-        fields.append(f"<small>{len(names) - _MAX_FIELDS:,} more fields</small>")
+        fields.append(f"<small>{counted(len(names) - _MAX_FIELDS, 'more field')}</small>")
     return (
         f"<article><header><b>{escape(_shortened(sample['__key__']))}</b>"
         f"<small>{sample['__index__']}</small></header>{''.join(fields)}</article>"

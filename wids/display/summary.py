@@ -16,7 +16,7 @@ from wids.cache.store import Store
 from wids.catalog.catalog import Catalog, Name, Shards
 from wids.display.glance import Glance
 from wids.display.html import Facts
-from wids.errors import WidsError, printable
+from wids.errors import WidsError, counted, printable
 from wids.hints.counting import total_bytes
 from wids.index.stored import ShardIndex
 from wids.joins.source import joins_of
@@ -94,20 +94,20 @@ class Summary:
             ("last shard", self.last_shard),
             ("joined", " ".join(self.joined[:_MAX_FIELDS_SHOWN])),
             *(
-                ("dataset", f"{name}: {about}{count:,} samples")
+                ("dataset", f"{name}: {about}{counted(count, 'sample')}")
                 for name, count in self.datasets.items()
             ),
         ]
         if self.samples_examined is not None:
-            seen = f"{self.samples_examined:,} samples of {self.shards_examined:,} of the shards"
-            rows.append(("fields", f"in {seen}"))
+            seen = counted(self.samples_examined, "sample")
+            rows.append(("fields", f"in {seen} of {self.shards_examined:,} of the shards"))
         elif 0 < self.shards_examined < self.shards:
             rows.append(("fields", f"in {self.shards_examined:,} of the shards"))
         for name, count, size in self.fields[:_MAX_FIELDS_SHOWN]:
             sizes = f"{format_size(size)}, mean {format_size(size // count)}"
-            rows.append((name, f"{count:,} samples, {sizes}"))
+            rows.append((name, f"{counted(count, 'sample')}, {sizes}"))
         if (more := len(self.fields) - _MAX_FIELDS_SHOWN) > 0:
-            rows.append(("...", f"{more:,} more fields"))
+            rows.append(("...", counted(more, "more field")))
         return [(label, text) for label, text in rows if text]
 
     def __str__(self) -> str:

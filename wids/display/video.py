@@ -20,8 +20,10 @@ def frame_of(file: IO[bytes], ending: str, pixels: tuple[int, int]) -> Image.Ima
         if not video.streams.video:
             raise ValueError("it has no video stream")
         stream = video.streams.video[0]
-        if Image.MAX_IMAGE_PIXELS and stream.width * stream.height > Image.MAX_IMAGE_PIXELS:
-            raise ValueError(f"its frames of {stream.width} by {stream.height} are too large")
+        if (codec := stream.codec_context) is None:
+            raise ValueError("FFmpeg has no decoder for it")
+        if Image.MAX_IMAGE_PIXELS and codec.width * codec.height > Image.MAX_IMAGE_PIXELS:
+            raise ValueError(f"its frames of {codec.width} by {codec.height} are too large")
         with suppress(av.FFmpegError):  # a live recording has no index
             video.seek((video.start_time or 0) + (video.duration or 0) // 2)
         for packet in islice(video.demux(stream), _MAX_PACKETS):

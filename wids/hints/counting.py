@@ -9,14 +9,15 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from humanfriendly import format_size
 
-from wids import urls
+from wids import limits, urls
 from wids.cache.directory import digest
 from wids.cache.store import Store
 from wids.catalog.bad_shards import unless_bad
-from wids.errors import DuplicateMemberError
+from wids.errors import DownloadError, DuplicateMemberError, counted
 from wids.hints import claims
-from wids.hints.finder import may_have_hints, scope_of
-from wids.hints.formats import COUNTS, OFFSETS, SIZES, Hint, HintError
+from wids.hints.dali_ends import fetch_ends, parse_ends
+from wids.hints.finder import may_have_hints, scope_of, url_beside
+from wids.hints.formats import COUNTS, DALI, OFFSETS, SIZES, Hint, HintError
 from wids.hints.headers import RemoteTar, TooDenseError
 from wids.hints.indexes import RemoteIndexes
 from wids.index import container
@@ -39,6 +40,8 @@ _THREADS = 32
 _MAGIC, _FILE_NAME = b"WIDSHINT", f"v1-{GROUPING_VERSION}-counts.copy"
 _MAX_SIZES_ASKED = 32
 _LONG_PASS_BYTES = 100 * 10**6
+_LONG_LISTING_MEMBERS = 2000
+"""Fetching and parsing more than these costs more than one more request does."""
 
 
 class Count(NamedTuple):
@@ -97,7 +100,8 @@ def _conflicts(
             name = claimed.counted_by.replace("{stem}", urls.shard_stem(ref.url))
             yield (
                 urls.join(urls.parent(ref.url), name),
-                f"it counts {claimed.samples} samples in {ref.label}, which has {known.samples}",
+                f"it counts {counted(claimed.samples, 'sample')} in {ref.label}, "
+                f"which has {known.samples}",
             )
 
 
@@ -143,7 +147,7 @@ def warn_of_full_pass(store: Store, refs: Sequence[ShardRef], why: str) -> None:
     amount = "unknown" if size is None else "about " * is_estimate + format_size(size)
     is_long = len(refs) > _MAX_SIZES_ASKED if size is None else size >= _LONG_PASS_BYTES
     level = logging.WARNING if is_long else logging.INFO
-    logger.log(level, "Downloading %s shards (size: %s) %s", f"{len(refs):,}", amount, why)
+    logger.log(level, "Downloading %s (size: %s) %s", counted(len(refs), "shard"), amount, why)
 
 
 class _Counter:
@@ -184,6 +188,9 @@ class _Counter:
         with ProgressBar("Counting", len(due), "shard") as bar:
             for refs in by_scope.values():
                 for kind in self._kinds_that_count(refs[0], refs[-1]):
+                    if kind == DALI and self._has_long_true_listing(refs[0]):
+                        counts |= (found := self._count_by_ends(refs, counts))
+                        bar.update(len(found))
                     for batch in finder.in_batches([r for r in refs if r.url not in counts], kind):
                         counts |= (found := self._count_batch(batch, kind))
                         bar.update(len(found))
@@ -232,6 +239,32 @@ class _Counter:
             else map(partial(unless_bad, count), refs)
         )
         return {ref.url: count for ref, count in zip(refs, counts, strict=True) if count}
+
+    def _has_long_true_listing(self, ref: ShardRef) -> bool:
+        """Whether its DALI index is long, and the heading counts samples as wids does."""
+        with suppress(HintError, DuplicateMemberError, MissingError):
+            for _, hint in self._indexes.finder.hints(ref, [DALI]):
+                if hint.members and len(hint.members.spans) > _LONG_LISTING_MEMBERS:
+                    return self._claimed(ref, hint) == hint.samples
+        return False
+
+    def _count_by_ends(self, refs: Sequence[ShardRef], known: dict[str, Count]) -> dict[str, Count]:
+        """Leaves out a shard at any doubt, so that its whole listing is read."""
+        due = {
+            url_beside(ref.url, DALI): ref.url
+            for ref in refs
+            if ref.url not in known and not ref.rules(self._indexes.rules).recorded()
+        }
+        self._store.prefetch_versions(due.values())
+        counts = {}
+        for url, ends in self._store.remote.ask_all_once(list(due), fetch_ends).items():
+            if not isinstance(ends, DownloadError):
+                with suppress(HintError, MissingError):
+                    hint, version = parse_ends(*ends), self._store.version(due[url])
+                    claims.places_in(hint, size := version[0] or 0)
+                    if 0 < hint.samples <= min(size // BLOCK, limits.MAX_HINTED_SAMPLES):
+                        counts[due[url]] = Count(hint.samples, f"{{stem}}{DALI}", version)
+        return counts
 
     def _kinds_that_count(self, first: ShardRef, last: ShardRef) -> list[str]:
         """Cheapest first. A tool that omits or regroups members does so in every shard."""

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from wids import limits
-from wids.errors import ShardError
+from wids.errors import ShardError, counted
 from wids.ints import Ints
 from wids.tar.header import BLOCK
 from wids.tar.members import Members, join_names
@@ -82,35 +82,40 @@ def parse_listing(data: bytes) -> Hint:
 
 
 def parse_dali(data: bytes) -> Hint:
-    """DALI's `X.idx`: a heading, then a line for each sample of `ending offset size name ...`."""
-    heading, *lines = data.removeprefix(b"\xef\xbb\xbf").rstrip().splitlines() or [b""]
-    if not (match := re.fullmatch(rb"v1\.2 (\d{1,18})\s*", heading)):
-        raise HintError(f"it begins {heading[:20]!r}, where 'v1.2' and a count belong")
-    if int(match[1]) != len(lines):
-        raise HintError(f"it promises {int(match[1])} samples, and has {len(lines)}")
+    """DALI's `X.idx`: a heading, then a line for each sample of `extension offset size name`."""
+    heading, *lines = data.rstrip().splitlines() or [b""]
+    if (promised := dali_count(heading)) != len(lines):
+        raise HintError(f"it promises {counted(promised, 'sample')}, and has {len(lines)}")
     words = b" ".join(lines).split()
     numbers = words[1::4] + words[2::4]
     is_numeric = b"".join(numbers).isdigit() and max(map(len, numbers)) <= _MAX_DIGITS
     if len(words) % 4 or not is_numeric:
         raise HintError("its words are not in fours, as when a name has a space")
     offsets, sizes = list(map(int, words[1::4])), list(map(int, words[2::4]))
-    return Hint(members=_members(words[3::4], offsets, sizes))
+    return Hint(promised, _members(words[3::4], offsets, sizes))
+
+
+def dali_count(heading: bytes) -> int:
+    if not (match := re.fullmatch(rb"(?:\xef\xbb\xbf)?v1\.2 (\d{1,18})\s*", heading)):
+        raise HintError(f"it begins {heading[:20]!r}, where 'v1.2' and a count belong")
+    return int(match[1])
 
 
 def parse_sample_starts(data: bytes) -> Hint:
     """The `X.tar.idx` of Energon and others: little-endian 64-bit offsets, and no names."""
     if len(data) < 16 or len(data) % 8:
-        raise HintError(f"its {len(data)} bytes are not two or more 64-bit offsets")
+        raise HintError(f"it has {counted(len(data), 'byte')}, not two or more 64-bit offsets")
     starts = np.frombuffer(data, "<i8")
     if (starts < 0).any() or (starts % BLOCK).any() or (np.diff(starts) <= 0).any():
         raise HintError("its offsets are not ascending multiples of 512")
     return Hint(samples=len(starts) - 1, sample_starts=starts)
 
 
+DALI = ".idx"
 COUNTS: dict[str, Callable[[bytes], Hint]] = {"_stats.json": parse_stats}
 OFFSETS: dict[str, Callable[[bytes], Hint]] = {
     ".json": parse_listing,
-    ".idx": parse_dali,
+    DALI: parse_dali,
     ".tar.idx": parse_sample_starts,
 }
 """Parsers by what follows a shard's stem in the file's name, the most useful first."""

@@ -16,7 +16,7 @@ import aiohttp
 from yarl import URL
 
 from wids import limits, urls
-from wids.errors import DownloadError
+from wids.errors import DownloadError, counted
 from wids.forking import lazy_property
 from wids.remote import http_headers, http_routes, loop
 from wids.remote.host import Host
@@ -129,8 +129,9 @@ class HttpOrigin(Origin):
                         last = min(last, end)
                         while at < last:
                             if not (chunk := await response.content.readany()):
-                                raise EOFError(f"the reply stops {last - at} bytes early")
+                                raise EOFError(f"the reply lacks {counted(last - at, 'byte')}")
                             parts.append(chunk[max(0, start - at) : last - at])
+                            self.counts["bytes"] += len(parts[-1])
                             at += len(chunk)
                             watchdog.moved(len(chunk))
                         start = last
@@ -140,9 +141,7 @@ class HttpOrigin(Origin):
             raise self._translate(error) from None
         if len(validators) > 1:
             raise DamagedError(f"{self.label} changed between two parts of a range.")
-        data = b"".join(parts)
-        self.counts["bytes"] += len(data)
-        return data, Version(size, min(validators, default=""))
+        return b"".join(parts), Version(size, min(validators, default=""))
 
     def glob(self) -> list[str]:
         pattern = urls.without_password(self.link)

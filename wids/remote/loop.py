@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 from wids import waiting
+from wids.errors import counted
 from wids.forking import allow_fork, delay_fork
 from wids.process import ThreadPool, per_process
 
@@ -112,7 +113,7 @@ class Pace:
             self.restart(now)
 
     def complaint(self) -> str:
-        found = f"only {self._bytes} bytes came" if self._bytes else "nothing came"
+        found = f"only {counted(self._bytes, 'byte')} came" if self._bytes else "nothing came"
         return f"{found} in {self.seconds:g} s (WIDS_TIMEOUT)"
 
 
