@@ -17,6 +17,7 @@ with atheris.instrument_imports(include=["wids"]):
     from wids.index.stored import About, ShardIndex, pack_index
     from wids.tar import chain, scan
     from wids.tar.reader import MMIndexedTar
+    from wids.tar.windows import WindowReader
 
 limits.EXPANSION_ALLOWANCE_BYTES = 1 << 20
 real_hop = chain.hop
@@ -64,7 +65,7 @@ def test_one_input(raw):
 def sweep_first(source, offset, most_headers):
     """Inputs this small would seldom be swept."""
     with mock.patch.object(chain, "hop", real_hop):
-        return chain.sweep(source, offset, 8192)
+        return chain.sweep(WindowReader(source), offset, 8192)
 
 
 if __name__ == "__main__":

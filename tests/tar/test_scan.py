@@ -273,3 +273,26 @@ def test_symlinks_are_followed_up_to_the_limit(tmp_path):
     assert set(ShardListDataset(chain(limits.MAX_LINK_HOPS)).column("txt")) == {"x"}
     with pytest.raises(ShardError, match="symlink"):
         ShardListDataset(chain(limits.MAX_LINK_HOPS + 1))
+
+
+@pytest.mark.parametrize(
+    "body, name",
+    [
+        (b"13 mtime=1.5\n", "a.txt"),
+        (b"10 mtime=\n", "a.txt"),
+        (b"13 mtime=1.5\n14 path=b.txt\n", "b.txt"),
+        (b"27 mtime=1.5\n14 path=b.txt\n", "a.txt"),
+        (b"14 mtime=1.5\n", None),
+        (b"12 mtime=1.5\n", None),
+        (b"13 mtime=1.55", None),
+        (b"13 mtime 1.5\n", None),
+    ],
+)
+def test_a_pax_header_that_begins_with_a_time(body, name):
+    extension = header_of("pax", len(body), tarfile.XHDTYPE) + body.ljust(512, b"\0")
+    archive = extension + header_of("a.txt", 0) + bytes(1024)
+    if name:
+        assert listed(archive) == [(name, b"")]
+    else:
+        with pytest.raises(ShardError, match="pax"):
+            listed(archive)

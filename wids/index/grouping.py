@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ from wids.errors import DuplicateMemberError, ShardError
 from wids.index.rules import Rules
 from wids.index.spelling import may_differ_in_spelling, plainly_spelled
 from wids.ints import Ints
-from wids.tar.members import DANGLING, SPARSE, Members, join_names, terminators
+from wids.tar.members import DANGLING, SPARSE, Members, join_names
 
 _METADATA_FOLDER = re.compile(rb"(?<![^/\0])(?:__MACOSX|__meta__)/")
 _DROPPED = -1
 _MAX_FIXED_WIDTH = 256
+_HASH_FACTORS = np.full(_MAX_FIXED_WIDTH // 8, 0x9E3779B97F4A7C15, np.uint64).cumprod()
 
 
 class Field(NamedTuple):
@@ -41,31 +43,30 @@ class Samples(NamedTuple):
 
 def find_key_ends(names: bytes, key_dot: str) -> Ints:
     """For each NUL-terminated name, the offset of its field's dot; -1 if it is in no sample."""
-    return _find_dots(names, terminators(names), key_dot)
+    return _split_names(names, key_dot)[0]
 
 
-def _find_dots(names: bytes, ends: Ints, key_dot: str) -> Ints:
+def _split_names(names: bytes, key_dot: str) -> tuple[Ints, Ints]:
+    """Return the offsets of `find_key_ends`, and those of the NULs."""
     letters = np.frombuffer(names, np.uint8)
-    file_names = np.append(0, ends + 1)[:-1]
-    slashes = np.append(-1, np.flatnonzero(letters == ord("/")))
-    if len(slashes) > 1:
-        file_names = np.maximum(file_names, slashes[slashes.searchsorted(ends) - 1] + 1)
+    borders = ((letters == 0) | (letters == ord("/"))).nonzero()[0]
+    last_parts = (letters.take(borders) == 0).nonzero()[0]
+    ends, file_names = borders[last_parts], np.append(-1, borders)[last_parts] + 1
     dots = np.flatnonzero(letters == ord("."))
     if len(dots) != len(ends) or ((dots < file_names) | (dots > ends)).any():
         dots = np.append(dots, len(names))
         last = key_dot == "last"
         dots = dots[dots.searchsorted(ends) - 1 if last else dots.searchsorted(file_names)]
     dots[(dots < file_names) | (dots > ends) | (letters[file_names] == ord("."))] = -1
-    folder_ends = letters[slashes[1:] - 1].tobytes()
-    if (b"X" in folder_ends or b"_" in folder_ends) and b"__" in names:  # searching is slow
+    part_ends = letters.take(borders - 1).tobytes()
+    if (b"X" in part_ends or b"_" in part_ends) and b"__" in names:  # searching is slow
         dots[ends.searchsorted([match.start() for match in _METADATA_FOLDER.finditer(names)])] = -1
-    return dots
+    return dots, ends
 
 
 def group(members: Members, rules: Rules, shard: str) -> Samples:
     """Group members, already renamed, into samples."""
-    ends = terminators(members.names)
-    dots = _find_dots(members.names, ends, rules.key_dot)
+    dots, ends = _split_names(members.names, rules.key_dot)
     if (dots < 0).any():
         return group(members.keep(dots >= 0), rules, shard)
     if len(dangling := np.flatnonzero(members.flags & DANGLING)):
@@ -119,8 +120,15 @@ def _cut(names: bytes, starts: Ints, ends: Ints) -> NDArray[Any]:
         spans = zip(starts.tolist(), ends.tolist(), strict=True)
         return np.array([names[start:end] for start, end in spans], object)
     windows = np.ndarray(len(names) + 1, f"V{width}", names + bytes(width), strides=(1,))
-    masks = np.tri(width + 1, width, -1, np.uint8) * np.uint8(255)
-    return (windows[starts].view(np.uint8) & masks.take(lengths, axis=0).ravel()).view(f"S{width}")
+    pieces = windows[starts].view(np.uint8)
+    pieces &= _masks(width).take(lengths, axis=0).ravel()
+    return pieces.view(f"S{width}")
+
+
+@cache
+def _masks(width: int) -> NDArray[np.uint8]:
+    """Row n keeps the first n bytes."""
+    return np.tri(width + 1, width, -1, np.uint8) * np.uint8(255)
 
 
 def _run_starts(values: NDArray[Any]) -> Ints:
@@ -136,10 +144,18 @@ def _leaders(keys: NDArray[Any]) -> Ints:
     """For each key, where it first appears."""
     firsts = heads = _run_starts(keys)
     runs = keys[heads]
-    is_ascending = (runs[1:] > runs[:-1]).all()  # then no key can have come before
-    if not is_ascending and len(set(listed := runs.tolist())) < len(runs):
-        firsts = heads[_first_positions(listed, len(heads))]
+    if _may_repeat(runs):
+        firsts = heads[_first_positions(runs.tolist(), len(heads))]
     return firsts.repeat(np.diff(heads, append=len(keys)))
+
+
+def _may_repeat(keys: NDArray[Any]) -> bool:
+    """False if the keys' hashes all differ, which is known without an object for each key."""
+    if keys.dtype.kind != "S":
+        return True
+    words = keys.view(">u8").reshape(-1, keys.itemsize // 8)
+    hashes = np.sort(words @ _HASH_FACTORS[: words.shape[1]])
+    return bool((hashes[1:] == hashes[:-1]).any())
 
 
 def _numbered(fields: NDArray[Any]) -> tuple[list[bytes], Ints]:

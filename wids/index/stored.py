@@ -288,7 +288,8 @@ def pack_index(samples: Samples, about: About, shard: str) -> bytes:
         )
 
     records = np.zeros(total, np.uint8)
-    records[_stretches(starts, span_bytes, total)] = samples.spans.astype("<i8").view("u1").ravel()
+    in_spans = _stretches(starts // 8, span_bytes // 8, total // 8)
+    records.view("<i8")[in_spans] = samples.spans.ravel()
     in_keys = _stretches(starts + span_bytes, key_lengths + 1, total)
     records[in_keys] = np.frombuffer(samples.keys, np.uint8)
     rows = np.stack([samples.first_members, samples.shape_numbers, starts, key_lengths], axis=1)

@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 from wids import limits
 from wids.ints import Ints
 from wids.tar import header as tar
-from wids.tar.chain import Run, parse_octal
+from wids.tar.chain import Run, column, parse_octal
 from wids.tar.header import BLOCK
 
 Mask = NDArray[np.bool_]
 
 _MAX_PAX_RECORDS = 16
+_SUMMED_TOGETHER = 256
+"""A copy of this many headers stays in the CPU's second-level cache."""
+_CHECKSUM_AT, _PREFIX_AT = 148, 345
 
 
 class Entries(NamedTuple):
@@ -35,37 +38,36 @@ class Entries(NamedTuple):
 
 def parse_run(run: Run, file_bytes: int) -> Entries:
     """Parse the entries whose headers are all in `run`."""
-    types = run.headers["type"].copy()
-    sound = _checksums_hold(run.headers) & (run.sizes >= 0)
-    last = np.flatnonzero(~_IS_EXTENSION.take(types))
+    sound = _checksums_hold(run) & (run.sizes >= 0)
+    last = (~_IS_EXTENSION.take(run.types)).nonzero()[0]
     first = np.concatenate([[0], last + 1])[:-1]
 
-    starts = run.offsets[last] + BLOCK
+    rows, types, starts = run.rows[last], run.types[last], run.offsets[last] + BLOCK
     ends = starts + run.sizes[last]
-    is_file = _IS_FILE.take(types[last])
-    plain = is_file | (types[last] == tar.DIRECTORY) & (starts == ends)
+    is_file = _IS_FILE.take(types)
+    plain = is_file | (types == tar.DIRECTORY) & (starts == ends)
     plain &= sound[first] & sound[last] & (last - first <= 1) & (ends <= file_bytes & -BLOCK)
 
-    extended = np.flatnonzero(plain & (first != last))
-    understood, name_starts, name_ends = _find_long_names(run, first[extended])
-    plain[extended] = understood
-
-    names: list[bytes] = _short_names(run.headers["name"][last])
-    for entry in np.flatnonzero(run.headers["prefix"][last]).tolist():
-        names[entry] = tar.stored_name(run.headers[last[entry]].tobytes())
-    long = np.flatnonzero(understood & (name_ends > name_starts))
     blocks = run.blocks
-    for entry, start, end in zip(
-        extended[long].tolist(), name_starts[long].tolist(), name_ends[long].tolist(), strict=True
-    ):
-        names[entry] = blocks[start:end]
-    for entry in np.flatnonzero(types[last] == 0).tolist():
+    names = _short_names(column(blocks, 0, "V100")[rows])
+    for entry in column(blocks, _PREFIX_AT, "u1")[rows].nonzero()[0].tolist():
+        start = int(rows[entry]) * BLOCK
+        names[entry] = tar.stored_name(blocks[start : start + BLOCK])
+    extended = (plain & (first != last)).nonzero()[0]
+    extended = extended[~_hold_only_a_time(run, first[extended])]
+    if len(extended):
+        plain[extended], name_starts, name_ends = _find_long_names(run, first[extended])
+        long = (plain[extended] & (name_ends > name_starts)).nonzero()[0]
+        places = extended[long].tolist(), name_starts[long].tolist(), name_ends[long].tolist()
+        for entry, start, end in zip(*places, strict=True):
+            names[entry] = blocks[start:end]
+    for entry in (types == 0).nonzero()[0].tolist():
         if tar.until_nul(names[entry]).endswith(b"/"):
             plain[entry] = False  # a v7 folder
     return Entries(run.offsets[first], plain, is_file, names, starts, ends)
 
 
-def _short_names(fields: NDArray[np.bytes_]) -> list[bytes]:
+def _short_names(fields: NDArray[np.void]) -> list[bytes]:
     """Cut off the columns where every row has a NUL, since NumPy strips padding slowly."""
     letters = fields.view(np.uint8).reshape(-1, fields.itemsize)
     width = next((at for at in (16, 32, 48, 64) if not letters[:, at].any()), fields.itemsize)
@@ -79,37 +81,59 @@ def _byte_set(members: bytes) -> Mask:
 
 _TWO_DIGITS = np.zeros(1 << 16, np.int16)
 _TWO_DIGITS[np.array([b"%02d" % number for number in range(100)]).view("<u2")] = np.arange(100)
+_TIME_OPENINGS = np.array([b"%02d mtime" % length for length in range(100)]).view("<u8")
 _IS_EXTENSION = _byte_set(tar.EXTENSION_TYPES)
 _IS_FILE = _byte_set(tar.FILE_TYPES)
 
 
-def _checksums_hold(headers: NDArray[np.void]) -> Mask:
+def _checksums_hold(run: Run) -> Mask:
     """Check the usual spellings: six or seven digits, then a NUL or a space."""
-    field = headers["checksum"].astype(np.uint64)
+    field = run.checksums
     six_digits = field & 0xDF00 == 0
     stated = parse_octal(np.where(six_digits, field >> 16 | 0x3030 << 48, field >> 8 | 0x30 << 56))
-    headers["checksum"] = 0x2020202020202020
-    # A sum that overflows 16 bits fails here, and passes in the complete parser.
-    summed = headers.view(np.uint8).reshape(-1, BLOCK).sum(axis=1, dtype=np.uint16)
-    holds: Mask = (stated == summed) & (six_digits | (field & 0xDF == 0))
+    holds: Mask = (stated == _sum_headers(run)) & (six_digits | (field & 0xDF == 0))
+    return holds
+
+
+def _sum_headers(run: Run) -> NDArray[np.uint16]:
+    """A sum that overflows 16 bits fails here, and passes in the complete parser."""
+    blocks = column(run.blocks, 0, f"V{BLOCK}")
+    sums = np.empty(len(run.rows), np.uint16)
+    for start in range(0, len(sums), _SUMMED_TOGETHER):
+        some = slice(start, start + _SUMMED_TOGETHER)
+        headers = blocks.take(run.rows[some]).view(np.uint8).reshape(-1, BLOCK)
+        headers[:, _CHECKSUM_AT : _CHECKSUM_AT + 8].view(np.uint64)[:] = 0x2020202020202020
+        np.add.reduce(headers, axis=1, dtype=np.uint16, out=sums[some])
+    return sums
+
+
+def _hold_only_a_time(run: Run, headers: Ints) -> Mask:
+    """Which extensions are one pax record, "NN mtime=...", as WebDataset gives every member."""
+    sizes, starts = run.sizes[headers], (run.rows[headers] + 1) * BLOCK
+    is_short = (sizes < len(_TIME_OPENINGS)) & (sizes >= len(b"NN mtime=\n"))
+    sizes *= is_short
+    octets = np.frombuffer(run.blocks, np.uint8)
+    openings = np.frombuffer(run.blocks, "<u8", len(octets) // 8).take(starts // 8)
+    holds: Mask = is_short & (run.types[headers] == tar.PAX) & (openings == _TIME_OPENINGS[sizes])
+    holds &= (octets.take(starts + 8) == ord("=")) & (octets.take(starts + sizes - 1) == ord("\n"))
     return holds
 
 
 def _find_long_names(run: Run, headers: Ints) -> tuple[Mask, Ints, Ints]:
     """For each extension: is it understood, and where in `run.blocks` is its name, if any?"""
-    types, sizes = run.headers["type"][headers], run.sizes[headers]
+    types, sizes = run.types[headers], run.sizes[headers]
     starts = (run.rows[headers] + 1) * BLOCK
     ends = starts + sizes
     small = (sizes > 1) & (sizes <= limits.MAX_METADATA_BYTES)
     octets = np.frombuffer(run.blocks, np.uint8)
 
     understood = small & (types == tar.LONG_NAME)
-    long = np.flatnonzero(understood)
+    long = understood.nonzero()[0]
     understood[long] = (octets[starts[long]] != 0) & (octets[ends[long] - 1] == 0)
     name_starts, name_ends = starts.copy(), np.where(understood, ends - 1, starts)
 
     # Each round takes one record from every pax header that has more.
-    reading = np.flatnonzero(small & (types == tar.PAX))
+    reading = (small & (types == tar.PAX)).nonzero()[0]
     at = starts[reading]
     for _ in range(_MAX_PAX_RECORDS):
         if not len(reading):
@@ -146,7 +170,9 @@ def _read_pax_records(blocks: bytes, at: Ints, ends: Ints) -> tuple[Mask, Mask, 
     is_path = is_keyword(b" path=") & (spaced >> 48 & 0xFF != 0)
     harmless = is_path.copy()
     for prefix in tar.IGNORED_PAX:
-        if not harmless.all():
-            harmless |= is_keyword(b" " + prefix)
-    harmless &= (end == at + length) & (end > keyword_at + 6) & (words[end - 1] & 0xFF == ord("\n"))
+        harmless |= is_keyword(b" " + prefix)
+        if harmless.all():
+            break
+    last_letters = np.frombuffer(blocks, np.uint8).take(end - 1)
+    harmless &= (end == at + length) & (end > keyword_at + 6) & (last_letters == ord("\n"))
     return harmless, is_path & harmless, keyword_at, end

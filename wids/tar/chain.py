@@ -13,25 +13,19 @@ from numpy.typing import NDArray
 from wids.ints import Ints
 from wids.tar.header import BLOCK, EXTENSION_TYPES
 from wids.tar.offsets import OffsetReader
+from wids.tar.windows import WindowReader
 
-HEADER = np.dtype(
+_NUMBERS_AT = 120
+_NUMBERS = np.dtype(
     {
-        "names": [
-            "name",
-            "size_high",
-            "size_low",
-            "size_end",
-            "checksum",
-            "type",
-            "magic",
-            "prefix",
-        ],
-        "formats": ["S100", ">u4", ">u8", "u1", ">u8", "u1", ">u4", "u1"],
-        "offsets": [0, 123, 127, 135, 148, 156, 257, 345],
-        "itemsize": BLOCK,
+        "names": ["size_high", "size_low", "size_end", "checksum", "type"],
+        "formats": [">u4", ">u8", "u1", ">u8", "u1"],
+        "offsets": [at - _NUMBERS_AT for at in (123, 127, 135, 148, 156)],
+        "itemsize": 40,
     }
 )
-_USTAR = int.from_bytes(b"usta", "big")
+_MAGIC_AT = 257
+_USTAR = int.from_bytes(b"usta", "little")
 _PIECE_BYTES = 8 * BLOCK
 _MAX_HOP_BYTES = 4 << 20
 
@@ -45,19 +39,22 @@ class Run(NamedTuple):
     """Each header's place in `blocks`, counted in blocks."""
     offsets: Ints
     """Each header's offset in the file."""
-    headers: NDArray[np.void]
+    types: NDArray[np.uint8]
+    checksums: NDArray[np.uint64]
+    """Each header's checksum field, unparsed, as a big-endian word."""
     sizes: Ints
     """Each header's size field, or -1 where that is not plain octal."""
 
 
-def sweep(reader: OffsetReader, offset: int, window_bytes: int) -> Run:
+def sweep(windows: WindowReader, offset: int, window_bytes: int) -> Run:
     """Read a whole window and find its headers at once. Best where members are small."""
-    blocks = reader.read(offset, window_bytes)
-    rows = np.flatnonzero(_as_headers(blocks)["magic"] == _USTAR)
-    if not len(rows) or rows[0]:
-        return hop(reader, offset, window_bytes // _PIECE_BYTES)  # v7 has no magic
-    run = _make_run(blocks, rows, offset + rows * BLOCK)
-    following = rows + 1 + (run.sizes + BLOCK - 1) // BLOCK
+    origin, blocks = windows.read(offset, window_bytes)
+    skipped = (offset - origin) // BLOCK
+    rows = skipped + (column(blocks, _MAGIC_AT, "<u4")[skipped:] == _USTAR).nonzero()[0]
+    if not len(rows) or rows[0] != skipped:
+        return hop(windows.reader, offset, window_bytes // _PIECE_BYTES)  # v7 has no magic
+    run = _make_run(blocks, rows, origin + rows * BLOCK)
+    following = rows + (run.sizes + (2 * BLOCK - 1)) // BLOCK
     if (following[:-1] == rows[1:]).all():
         return run
 
@@ -106,22 +103,29 @@ def hop(reader: OffsetReader, offset: int, most_headers: int) -> Run:
 def parse_octal(words: NDArray[Any]) -> Ints:
     """Read eight ASCII digits from each big-endian word; -1 where they are not all octal."""
     value = words & 0x0707070707070707
-    octal = words ^ value == 0x3030303030303030
+    not_octal = words ^ value != 0x3030303030303030
     value = (value | value >> 5) & 0x003F003F003F003F
     value = (value | value >> 10) & 0x00000FFF00000FFF
     value = (value | value >> 20) & 0xFFFFFF
-    return np.where(octal, value.view(np.int64), -1)
+    numbers: Ints = value.view(np.int64)
+    numbers[not_octal] = -1
+    return numbers
 
 
-def _as_headers(blocks: bytes) -> NDArray[np.void]:
-    return np.frombuffer(blocks, HEADER, len(blocks) // BLOCK)
+def column(blocks: bytes, at: int, dtype: str) -> NDArray[Any]:
+    """A view of the same field in every whole block."""
+    count = len(blocks) // BLOCK
+    return np.ndarray(count, dtype, blocks, at if count else 0, (BLOCK,))
 
 
 def _make_run(blocks: bytes, rows: Ints, offsets: Ints) -> Run:
-    headers = _as_headers(blocks).view(f"V{BLOCK}").take(rows).view(HEADER)
+    # Bytes that lie a block apart compete for the same few sets of the CPU's caches, so these
+    # fields are first copied together.
+    headers = column(blocks, _NUMBERS_AT, f"V{_NUMBERS.itemsize}")[rows].view(_NUMBERS)
     sizes = parse_octal(headers["size_low"].astype(np.uint64))
     high = headers["size_high"].astype(np.uint64) & 0xFFFFFF
     if (high != 0x303030).any():  # 16 MiB or more
         sizes = np.maximum(parse_octal(high | 0x3030303030000000) << 24 | sizes, -1)
     sizes[headers["size_end"] | ord(" ") != ord(" ")] = -1  # ended by neither a NUL nor a space
-    return Run(blocks, rows, offsets, headers, sizes)
+    checksums = headers["checksum"].astype(np.uint64)
+    return Run(blocks, rows, offsets, headers["type"].copy(), checksums, sizes)

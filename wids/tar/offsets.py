@@ -15,6 +15,11 @@ class OffsetReader:
         self.size = file.seek(0, os.SEEK_END)
         self._descriptor = file.fileno() if _HAS_PREAD and isinstance(file, io.FileIO) else None
 
+    @property
+    def is_thread_safe(self) -> bool:
+        """Whether reads leave the file's position alone."""
+        return self._descriptor is not None
+
     def read(self, offset: int, size: int) -> bytes:
         """Return `size` bytes, or fewer at the end of the file."""
         if offset >= self.size:

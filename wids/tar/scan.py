@@ -16,11 +16,11 @@ from wids.tar.entry import read_entry
 from wids.tar.header import BLOCK, MalformedError
 from wids.tar.members import SPARSE, SYMLINK, Members, join_names, resolve_links
 from wids.tar.offsets import OffsetReader
+from wids.tar.windows import WindowReader
 
 _RECORD_BYTES = 20 * BLOCK
 _END_MARKER_BYTES = 2 * BLOCK
 _FIRST_RUN_HEADERS = 64
-_MAX_WINDOW_BYTES = 4 << 20
 _SWEEP_BELOW_BYTES_PER_HEADER = 8192
 
 
@@ -78,18 +78,19 @@ class _Scanner:
 
     def read_all(self) -> Members:
         headers, bytes_per_header = _FIRST_RUN_HEADERS, _SWEEP_BELOW_BYTES_PER_HEADER
-        while self._find_entry():
-            start = self.offset
-            if bytes_per_header < _SWEEP_BELOW_BYTES_PER_HEADER:
-                window = min(tar.padded(headers * bytes_per_header), _MAX_WINDOW_BYTES)
-                run = chain.sweep(self.reader, start, window)
-            else:
-                run = chain.hop(self.reader, start, headers)
-            self._take(bulk.parse_run(run, self.reader.size))
-            # Runs of headers grow while their sizes prove right, and shrink after one was wrong,
-            # which keeps the scan linear.
-            used = max(1, int(run.offsets.searchsorted(self.offset)))
-            headers, bytes_per_header = 32 * used, (self.offset - start) // used
+        with WindowReader(self.reader) as windows:
+            while self._find_entry():
+                start = self.offset
+                if bytes_per_header < _SWEEP_BELOW_BYTES_PER_HEADER:
+                    run = chain.sweep(windows, start, tar.padded(headers * bytes_per_header))
+                else:
+                    run = chain.hop(self.reader, start, headers)
+                self._take(bulk.parse_run(run, self.reader.size))
+                # Runs of headers grow while their sizes prove right, and shrink after one was
+                # wrong, which keeps the scan linear.
+                used = max(1, int(run.offsets.searchsorted(self.offset)))
+                headers, bytes_per_header = 32 * used, (self.offset - start) // used
+                del run  # so that a later window reuses its memory
         names, spans, flags, _ = zip(*self.parts, strict=True)
         ended = self.offset < self.reader.size
         members = Members(b"".join(names), np.concatenate(spans), np.concatenate(flags), ended)
