@@ -139,3 +139,12 @@ def test_a_trailing_comma_is_placed_and_explained(here, widsindex, command):
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert "i.json, line 1, column" in err
     assert "comma" in err
+
+
+def test_a_dataset_in_place_of_a_path_is_told_what_to_use(tmp_path):
+    with wids.ShardWriter(tmp_path / "%d.tar") as writer:
+        writer.write({"__key__": "a", "txt": "a"})
+    ds = wids.ShardListDataset(tmp_path / "0.tar")
+    for given in (ds, ds.select([0])):
+        with pytest.raises(TypeError, match=r"path or URL.*create_descriptor.*ShardWriter"):
+            wids.update_descriptor(given)

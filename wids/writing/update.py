@@ -69,6 +69,12 @@ def update_descriptor(
         md5, table, executor, duplicates, key_dot, cache_dir, cache_size, storage_options: As for
             `create_descriptor`.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(
+            f"update_descriptor takes a descriptor's path or URL, not {type(path).__name__}. To "
+            "describe a dataset or a list of shards, use create_descriptor. To store a view's "
+            "samples, copy them with ShardWriter."
+        )
     if rebase and base is not None:
         raise ValueError("rebase works out the base, so it cannot be given as well.")
     Rules(duplicates or "error", key_dot or "first")  # refuses a wrong choice
