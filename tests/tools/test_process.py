@@ -32,6 +32,16 @@ def test_help_is_light_and_no_command_imports_torch():
     assert "OK: shards 1, samples 60" in run_python(code).stdout
 
 
+def test_create_imports_neither_codecs_nor_the_reader():
+    write_tar("a.tar", [("a.txt", b"a")])
+    code = """
+        import sys, wids
+        wids.create_descriptor("a.tar", "d.json")
+        print({"PIL", "wids.codecs", "wids.rows.rows"} & set(sys.modules))
+    """
+    assert run_python(code).stdout.strip() == "set()"
+
+
 def on_terminal(stream, *words):
     import fcntl
     import pty

@@ -1,21 +1,23 @@
 """What the tools are given: the names of shards, or a dataset that is open already."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from wids.cache.directory import Cache
 from wids.cache.store import Store
 from wids.catalog.catalog import Catalog, Name, Shards
 from wids.index.rules import Rules
 from wids.remote.credentials import Credentials
-from wids.rows.rows import Rows
+
+if TYPE_CHECKING:  # `widsindex create` needs none of the code that reads samples
+    from wids.rows.rows import Rows
 
 
 @runtime_checkable
 class HasRows(Protocol):
     """A dataset or a view."""
 
-    sample_rows: Rows
+    sample_rows: "Rows"
 
 
 def refuse_options(names: Iterable[str]) -> None:

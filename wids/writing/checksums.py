@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from wids import urls
 from wids.cache.indexes import scanned_index
@@ -16,9 +16,11 @@ from wids.index import container
 from wids.index.container import DamagedIndexError
 from wids.index.rules import GROUPING_VERSION, Rules
 from wids.ref import ShardRef
-from wids.tables.columns import ColumnSpec
 from wids.tar.offsets import OffsetReader
 from wids.tar.scan import open_shard
+
+if TYPE_CHECKING:
+    from wids.tables.columns import ColumnSpec
 
 _MAGIC, _FILE_NAME = b"WIDSSURV", f"v2-{GROUPING_VERSION}-survey.copy"
 _FAR_APART_BYTES = 16 << 10
@@ -35,7 +37,7 @@ class Survey(NamedTuple):
 
 
 def survey(
-    ref: ShardRef, *, store: Store, rules: Rules, md5: bool, columns: Sequence[ColumnSpec]
+    ref: ShardRef, *, store: Store, rules: Rules, md5: bool, columns: Sequence["ColumnSpec"]
 ) -> Survey:
     """Describe a shard as it is now. One that is unchanged since last time is not read again."""
     size, ref = ref.filesize, unclaimed(ref)
@@ -78,7 +80,7 @@ def _read(
     store: Store,
     rules: Rules,
     md5: bool,
-    columns: Sequence[ColumnSpec],
+    columns: Sequence["ColumnSpec"],
 ) -> Survey:
     shard = store.open(ref)
     if size == shard.provenance.stored_bytes:

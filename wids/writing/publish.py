@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh3_64_hexdigest
 
@@ -27,9 +27,11 @@ from wids.files import atomic_write, map_file
 from wids.index.rules import Rules
 from wids.parallel import each_shard
 from wids.ref import ShardRef
-from wids.tables.columns import ColumnSpec, parse_columns, stored_specs
 from wids.writing import links
 from wids.writing.checksums import Survey, survey
+
+if TYPE_CHECKING:
+    from wids.tables.columns import ColumnSpec
 
 logger = logging.getLogger("wids.commands")
 
@@ -73,7 +75,7 @@ class Publisher:
         bases: Sequence[str],
         *,
         md5: bool,
-        columns: Sequence[ColumnSpec],
+        columns: Sequence["ColumnSpec"],
         executor: Executor | None,
         skip_bad: bool | None = None,
         hints: bool = False,
@@ -232,14 +234,20 @@ def index_name(entry: ShardEntry, key: str) -> str:
 def set_columns(spec: dict[str, Any], table: FieldNames) -> None:
     """Record the columns to publish. An empty `table` means none."""
     spec.pop(COLUMNS, None)
-    if table and (names := [str(each) for each in stored_specs(parse_columns(table))]):
+    if table and (names := [str(each) for each in _to_store(table)]):
         spec[COLUMNS] = names
 
 
-def columns_of(spec: Mapping[str, Any]) -> list[ColumnSpec]:
+def columns_of(spec: Mapping[str, Any]) -> list["ColumnSpec"]:
     try:
-        return stored_specs(parse_columns(spec[COLUMNS])) if spec.get(COLUMNS) else []
+        return _to_store(spec[COLUMNS]) if spec.get(COLUMNS) else []
     except (TypeError, ValueError) as error:
         raise DescriptorError(
             f'The descriptor\'s "{COLUMNS}" cannot be used: {error} Set it anew with --table.'
         ) from None
+
+
+def _to_store(names: FieldNames) -> list["ColumnSpec"]:
+    from wids.tables.columns import parse_columns, stored_specs  # it imports every codec
+
+    return stored_specs(parse_columns(names))
