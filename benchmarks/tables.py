@@ -7,7 +7,7 @@ from benchmarks.harness import compared
 from benchmarks.readers import OURS, RELEASE, entries_of
 
 PARQUET = "Parquet"
-ROUNDS = {1: 3, 10: 1}
+ROUNDS = {1: 9, 10: 3}
 """By how many times the usual size the data has."""
 
 _START = """

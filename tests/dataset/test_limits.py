@@ -200,9 +200,12 @@ def test_a_cold_batch_is_prefetched_and_a_warm_one_is_not(tmp_path, monkeypatch,
         assert ds.batch(indices)[".cls"].tolist() == list(indices)
         return len(advice)
 
-    assert prefetches(1, range(0, 2000, 20)) == 100
-    assert [prefetches(1, range(0, 2000, 8)) for _ in range(3)] == [250, 250, 0]
+    assert prefetches(1, range(0, 2000, 20)) >= 32, "a process begins with a trial"
+    assert prefetches(1, range(0, 2000, 20)) == 0
     assert prefetches(2, range(0, 2000, 20)) == 100
+    counts = [prefetches(2, range(0, 2000, 8)) for _ in range(3)]
+    assert counts[0] == 250 and counts[1] >= 162 and counts[2] == 0
+    assert prefetches(3, range(0, 2000, 20)) == 100
     if io == "map":
         advice.clear()
         assert [ds[index][".cls"] for index in (900, 5, 70)] == [900, 5, 70]

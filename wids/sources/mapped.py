@@ -104,6 +104,8 @@ def _prefetch(starts: Ints, ends: Ints, gap_bytes: int) -> None:
     breaks = np.flatnonzero(starts[1:] - ends[:-1] > gap_bytes)
     firsts, lasts = starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)]
     for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
+        if not paging.disk.is_cold():
+            break
         paging.disk.prefetch(_will_need, first, last)
 
 

@@ -11,6 +11,8 @@ from time import monotonic
 
 _COOLING_ADVICE = 512
 """Prefetching goes on for this many pieces of advice after the disk was last at work."""
+_TRIAL_ADVICE = 32
+"""A process begins with this many, which shows whether its shards are in the page cache."""
 _ADVICE_BYTES = 128 << 10
 """Linux reads no more than the device's read-ahead for one piece of advice."""
 _LOOK_SECONDS = 0.001
@@ -30,15 +32,17 @@ else:
 
 class _Disk:
     def __init__(self) -> None:
-        self._activity = self._advice_left = 0
+        self._activity: int | None = None
+        self._advice_left = _TRIAL_ADVICE
         self._next_look = 0.0
 
     def is_cold(self) -> bool:
         """Whether to prefetch."""
         if (now := monotonic()) > self._next_look:
             self._next_look = now + _LOOK_SECONDS
-            if (activity := _disk_activity()) != self._activity:
-                self._activity, self._advice_left = activity, _COOLING_ADVICE
+            earlier, self._activity = self._activity, _disk_activity()
+            if earlier not in (None, self._activity):  # imports come before the first look
+                self._advice_left = _COOLING_ADVICE
         return self._advice_left > 0
 
     def prefetch(self, advise: Callable[[int, int], None], start: int, end: int) -> None:
@@ -46,6 +50,8 @@ class _Disk:
         for at in range(start & -mmap.PAGESIZE, end, _ADVICE_BYTES):
             self._advice_left -= 1
             advise(at, min(_ADVICE_BYTES, end - at))
+        if self._advice_left <= 0:
+            self._next_look = 0.0  # this advice may have set the disk to work
 
 
 disk = _Disk()

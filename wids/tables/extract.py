@@ -82,9 +82,10 @@ def pages_read(shard: Shard, specs: Sequence[ColumnSpec]) -> list[Ints]:
     if not fields or not isinstance(shard.source, MappedSource):
         return []
     count, size = shard.index.count, shard.index.about.shard_bytes
-    # Prefetching joins members into long runs, so a cold disk needs all of them.
-    step = 1 if paging.disk.is_cold() else max(1, count * _PAGE_STEP_BYTES // size)
-    rows = np.arange(0, count, step)[:_SAMPLES_AT_ONCE]
+    rows = np.arange(min(count, _SAMPLES_AT_ONCE))
+    # Small samples leave no page out. A cold disk needs the members, to prefetch them in runs.
+    if size < count * _PAGE_STEP_BYTES and not paging.disk.is_cold():
+        return [shard.source.offset + np.arange(0, size * len(rows) // count, _PAGE_STEP_BYTES)]
     table = locate_in(shard, shard.first + rows, fields).table
     # Only the start of a large member, or the shards ahead could fill the page cache.
     shard.source.prefetch_runs(

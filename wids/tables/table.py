@@ -147,6 +147,8 @@ def _each_shard(
 
 
 def _is_local(whole: ShardRows, number: int) -> bool:
+    if not whole.layout.remote:
+        return True
     return whole.store.local_path(whole.catalog[number].url) is not None
 
 
