@@ -57,7 +57,7 @@ def theirs():
 _LOCAL = _START + "def theirs():\n    return open(f'{place}/video.mp4', 'rb')\n"
 _RACE = """
 timed(ours, 0), timed(theirs, 0)
-print(json.dumps([[timed(ours, start), timed(theirs, start)] for start in starts]))
+print(json.dumps([[timed(ours, start), timed(theirs, start)] for start in starts * 3]))
 """
 _COUNT = """
 def counted(start):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeVar
 from wids.cache.store import LocalName
 from wids.catalog.catalog import Name, Shards
 from wids.codecs.decoder import decode
-from wids.errors import WidsError
+from wids.errors import WidsError, counted
 from wids.fields import FieldError, FieldNames, is_field, parse_fields
 from wids.forking import lazy_property
 from wids.index.rules import Rename
@@ -209,10 +209,9 @@ class ShardListDataset(Dataset[T_co]):
         return isinstance(key, str) and bool(self.sample_rows.find(key))
 
     def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__} {self.dataset_name!r}: "
-            f"{self.total_length} samples in {len(self.sample_rows.whole.catalog)} shards>"
-        )
+        samples = counted(self.total_length, "sample")
+        shards = counted(len(self.sample_rows.whole.catalog), "shard")
+        return f"<{type(self).__name__} {self.dataset_name!r}: {samples} in {shards}>"
 
     def _repr_html_(self) -> str:
         from wids.display.html import for_notebook
@@ -495,7 +494,7 @@ class View(ShardListDataset[Any]):
             return dataset[position]
 
     def __repr__(self) -> str:
-        return f"<{len(self)} samples of {self.dataset!r}>"
+        return f"<{counted(len(self), 'sample')} of {self.dataset!r}>"
 
     def _view(self, indices: Ints) -> "View":
         view = View(self.dataset, self.indices[indices])

@@ -41,17 +41,17 @@ def own_column(raw: RawColumns, name: str) -> list[Any]:
 def as_samples(raw: RawColumns, columns: dict[str, Column]) -> list[Sample]:
     # Copying a dict that has all the names beats growing one.
     blanks = [dict.fromkeys((*shape, *SAMPLE_NAMES)) for shape in raw.shapes]
-    numbers = raw.shape_numbers or [0] * len(raw.indices)
-    samples = []
-    rows = raw.keys(), raw.indices.tolist(), raw.shard_indices.tolist(), raw.shards, numbers
-    for key, index, shard_index, shard, number in zip(*rows, strict=True):
-        sample, ref = blanks[number].copy(), shard.ref
+    numbers = raw.shape_numbers
+    each = blanks * len(raw.indices) if numbers is None else map(blanks.__getitem__, numbers)
+    samples = list(map(dict.copy, each))
+    rows = samples, raw.keys(), raw.indices.tolist(), raw.shard_indices.tolist(), raw.shards
+    for sample, key, index, shard_index, shard in zip(*rows, strict=True):
+        ref = shard.ref
         sample["__key__"] = key
         sample["__dataset__"] = ref.dataset
         sample["__index__"] = index
         sample["__shard__"] = ref.url
         sample["__shardindex__"] = shard_index
-        samples.append(sample)
     for field, (values, places) in columns.items():
         holders = samples if places is None else map(samples.__getitem__, places)
         for sample, value in zip(holders, values, strict=True):

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 from wids.codecs.decoder import Decoder
@@ -54,8 +55,10 @@ def decode_columns(
             pending: Iterator[Any]
             if raw.has_files and MemberFile in map(type, data):
                 pending = map(partial(_unless_file, codecs[field]), data)
-            else:
-                pending = codec.decode_many(data) if codec.decode_many else map(codecs[field], data)
+            elif codec.decode_many:
+                pending = codec.decode_many(data)
+            else:  # a fifth quicker for `BytesIO` than `map`, as it reuses one tuple of arguments
+                pending = starmap(codecs[field], zip(data))  # noqa: RUF058
             values, errors = drain(pending, len(data))
             columns[field] = Column(values, places)
             for row, error in errors.items():

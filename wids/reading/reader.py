@@ -67,6 +67,8 @@ class Reader:
 
     def batch(self, indices: Ints) -> Any:
         raw, after = self._rows.gather(indices), self._after_columns
+        if not self.transforms:
+            return self._as_dict(raw, raw.columns)
         by_columns = not after or (len(after) == 1 and type(after[0]) is ToTuple)
         columns, failures = decode_columns(raw, self._codecs, as_files=not by_columns)
         if by_columns and not failures:

@@ -2,7 +2,7 @@
 
 A `stat` costs as much as reading a small sample, so reads that follow each other closely share it.
 Time is cut into rounds, and each shard is looked at before its first read in a round. A pause of a
-millisecond ends a round. Without pauses, a round lasts long enough for the looks to take about 2%
+millisecond ends a round. Without pauses, a round lasts long enough for the looks to take about 3%
 of it. Between looks, `sources.proof` still keeps wrong bytes from being returned.
 """
 
@@ -16,6 +16,7 @@ from wids.errors import WidsError
 from wids.forking import delay_fork
 from wids.rows import budget
 from wids.rows.opening import Opener, Parts
+from wids.rows.quick_batches import QuickBatches
 from wids.rows.shard import Shard
 from wids.sources.mapped import MappedSource
 from wids.sources.proof import FileSource
@@ -41,6 +42,10 @@ class OpenShards:
         self.quick: dict[int, Shard] = {}
         """Those checked in this round that single reads may use with no further call."""
         self.quick_until = 0.0
+        self._batches: QuickBatches | None = None
+        self._batches_state = object()
+        """Replaced whenever a `QuickBatches` made earlier may hold a shard that is out of date."""
+        self._checked_before = self._checked_in_batches = 0
         self._last_use = self._round_ends = 0.0
         self.accesses = self.opened = 0
         self.are_all_mapped = True
@@ -69,10 +74,23 @@ class OpenShards:
         self.end_read()
         return [found[number] for number in numbers]  # type: ignore[misc]
 
+    def quick_batches(self) -> QuickBatches | None:
+        """Over this round's shards. Making it pays once batches have stopped adding to them."""
+        self.start_read()
+        state, count = self._batches_state, len(self._checked)
+        if count == self._checked_before != self._checked_in_batches:
+            self._checked_in_batches = count
+            self._batches = QuickBatches(self._checked.copy(), self._opener.rules.codec)
+            if state is not self._batches_state:  # another thread came in between
+                self._batches = None
+        self._checked_before = count
+        return self._batches
+
     def start_read(self) -> None:
         now = monotonic()
         if now > self._round_ends or now > self._last_use + PAUSE_SECONDS:
             self._checked, self.quick = {}, {}
+            self._forget_batches()
             length = min(len(self.shards) * _ROUND_SECONDS_PER_SHARD, _MAX_ROUND_SECONDS)
             self._round_ends = now + length
         self._last_use = now
@@ -113,6 +131,11 @@ class OpenShards:
         for number in list(numbers):
             for shards in (self.shards, self._checked, self.quick):
                 shards.pop(number, None)
+            self._forget_batches()
+
+    def _forget_batches(self) -> None:
+        self._batches_state = object()
+        self._batches, self._checked_in_batches = None, 0
 
     def _recheck(self, number: int, for_reading: bool) -> Shard | None:
         shard, checked = self.shards.get(number), self._checked

@@ -1,10 +1,11 @@
 """One open shard: its index, the source of its bytes, and the short cut for single samples."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from wids import arena
@@ -27,6 +28,7 @@ from wids.sources.source import Source, Span, pieces
 from wids.tar.entry import expand_sparse
 from wids.tar.header import BLOCK, MalformedError
 from wids.tar.members import terminators
+from wids.tar.names import NameCodec
 
 _MAX_QUICK_MEMBER_BYTES = 1 << 20
 _CLOSE_BYTES = 16 << 10
@@ -248,6 +250,20 @@ class Shard:
             self._forms.clear()
         form = self._forms[shape, key_bytes] = (*_unpacking(plan, key_bytes), blank, plan)
         return form
+
+
+def addresses_of(shards: Iterable[Shard]) -> Ints:
+    """A row for each of `Addresses`, and a column for each shard."""
+    packed = np.frombuffer(b"".join([shard.addresses for shard in shards]), np.int64)
+    return packed.reshape(-1, len(Addresses._fields)).T
+
+
+def keys_of(shards: Sequence[Shard], indices: Ints, raw: bytes, codec: NameCodec) -> list[str]:
+    """Decode the keys of some samples, which `raw` holds with a NUL after each."""
+    try:
+        return codec.decode_all(raw, "")
+    except ShardError:  # find the shard to name
+        return list(map(Shard.key, shards, indices.tolist()))
 
 
 @lru_cache(MAX_REMEMBERED)

@@ -104,13 +104,15 @@ class ShardRows(ShardList):
     def gather(self, indices: Ints, fields: Choices | None = None) -> RawColumns:
         if not len(indices):
             return RawColumns({}, [()], None, list, indices, indices, [])
-
-        def read(shards: Sequence[Shard]) -> RawColumns:
-            return gather(locate(shards, indices, fields or self.fields), self.rules.codec)
-
-        raw = self.open_shards.read(self.numbering.shards_of(indices).tolist(), read)
-        self.open_shards.accesses += len(indices)
-        self.open_shards.end_read()
+        open_shards, numbers = self.open_shards, self.numbering.shards_of(indices)
+        fields, codec, raw = fields or self.fields, self.rules.codec, None
+        if quick := open_shards.quick_batches():
+            raw = quick.gather(numbers, indices, fields)
+        raw = raw or open_shards.read(
+            numbers.tolist(), lambda shards: gather(locate(shards, indices, fields), codec)
+        )
+        open_shards.accesses += len(indices)
+        open_shards.end_read()
         return raw
 
     def sample(self, index: int, converters: Converters) -> Sample:

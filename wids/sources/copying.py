@@ -13,7 +13,9 @@ from wids.ints import Ints
 _MIN_SPANS = 128
 _MAX_MEAN_BYTES = 4096
 _PART_BITS = 30
+_OFFSET_MASK = (1 << _PART_BITS) - 1 << 32
 _INLINE_BYTES = 12
+_VIEW = np.dtype("V16")
 
 
 class Memory(NamedTuple):
@@ -26,8 +28,8 @@ class Memory(NamedTuple):
     """No member lies beyond this, and a block of the buffer is left after it."""
 
 
-def copy_spans(memory: Memory, starts: Ints, sizes: Ints) -> list[bytes]:
-    if are_many_and_small(sizes):
+def copy_spans(memory: Memory, starts: Ints, sizes: Ints, largest: int = 0) -> list[bytes]:
+    if are_many_and_small(sizes, largest):
         values: list[bytes] = view_spans(memory, starts, sizes).to_pylist()
         return values
     buffer, bounds = memory.buffer, zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
@@ -41,10 +43,14 @@ def hash_spans(memory: Memory, starts: Ints, sizes: Ints) -> NDArray[np.uint64]:
     return np.fromiter(hashes, np.uint64, len(sizes))
 
 
-def are_many_and_small(sizes: Ints) -> bool:
-    """For those, Arrow makes the `bytes` objects in half the time that slicing takes."""
-    most = min(_MAX_MEAN_BYTES * len(sizes), 1 << _PART_BITS)
-    return len(sizes) >= _MIN_SPANS and np.add.reduce(sizes) <= most
+def are_many_and_small(sizes: Ints, largest: int = 0) -> bool:
+    """For those, Arrow makes the `bytes` objects in half the time that slicing takes.
+
+    If the caller knows that none is above `largest`, that may spare adding them up.
+    """
+    count = len(sizes)
+    most = min(_MAX_MEAN_BYTES * count, 1 << _PART_BITS)
+    return count >= _MIN_SPANS and (0 < largest * count <= most or np.add.reduce(sizes) <= most)
 
 
 def view_spans(memory: Memory, starts: Ints, sizes: Ints) -> Any:
@@ -58,11 +64,11 @@ def view_spans(memory: Memory, starts: Ints, sizes: Ints) -> Any:
 
     # Taken four bytes in, each span's first bytes land behind its view's size.
     views = np.empty(4 * len(sizes) + 4, np.int32)
-    memory.words.view("V16").take(starts >> 4, out=views[1:-3].view("V16"), mode="clip")
+    memory.words.view(_VIEW).take(starts >> 4, out=views[1:-3].view(_VIEW), mode="clip")
     views[:-4:4] = sizes
     # An offset has 32 bits, so a buffer begins at each GiB.
-    places = (starts & (1 << _PART_BITS) - 1) << 32 | starts >> _PART_BITS
-    np.copyto(views.view(np.int64)[1:-2:2], places, where=sizes > _INLINE_BYTES)
+    places = starts << 32 & _OFFSET_MASK | starts >> _PART_BITS
+    np.putmask(views.view(np.int64)[1:-2:2], sizes > _INLINE_BYTES, places)
     make_parts = _parts if isinstance(memory.buffer, mmap.mmap) else _parts.__wrapped__
     buffers = [None, pyarrow.py_buffer(views), *make_parts(memory.buffer, memory.end >> _PART_BITS)]
     return pyarrow.Array.from_buffers(pyarrow.binary_view(), len(sizes), buffers, 0)

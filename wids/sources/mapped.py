@@ -20,7 +20,7 @@ from wids.tar.header import BLOCK
 _SMALL_MEMBER_BYTES = 64 << 10
 _SWEEP_GAP_BYTES = 16 << 10
 """A disk reads this much that nobody wants sooner than it serves another request."""
-_LONG_COPY_SECONDS = 0.001
+LONG_COPY_SECONDS = 0.001
 """A longer copy is followed by a `stat`, which also shows a rewrite that kept the headers."""
 
 
@@ -52,7 +52,7 @@ class MappedSource(FileSource):
                 self.prefetch(first, last)
         began = monotonic()
         values = [self.view[span[0] : span[1]].tobytes() for span in spans]
-        if not self.prove(spans, self.view) or monotonic() > began + _LONG_COPY_SECONDS:
+        if not self.prove(spans, self.view) or monotonic() > began + LONG_COPY_SECONDS:
             self.prove_unchanged()
         return values
 
@@ -68,7 +68,7 @@ class MappedSource(FileSource):
         began = monotonic()
         starts = table.starts + table.offsets
         values, unproven = copy_and_prove(sources, table, all_shards(), starts)
-        for source in set(sources) if monotonic() > began + _LONG_COPY_SECONDS else unproven:
+        for source in set(sources) if monotonic() > began + LONG_COPY_SECONDS else unproven:
             source.prove_unchanged()
         return values
 
