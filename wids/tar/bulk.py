@@ -13,15 +13,14 @@ from numpy.typing import NDArray
 from wids import limits
 from wids.ints import Ints
 from wids.tar import header as tar
-from wids.tar.chain import Run, column, parse_octal
+from wids.tar.blocks import column
+from wids.tar.chain import Run, parse_octal
 from wids.tar.header import BLOCK
 
 Mask = NDArray[np.bool_]
 
 _MAX_PAX_RECORDS = 16
-_SUMMED_TOGETHER = 256
-"""A copy of this many headers stays in the CPU's second-level cache."""
-_CHECKSUM_AT, _PREFIX_AT = 148, 345
+_PREFIX_AT = 345
 
 
 class Entries(NamedTuple):
@@ -91,20 +90,8 @@ def _checksums_hold(run: Run) -> Mask:
     field = run.checksums
     six_digits = field & 0xDF00 == 0
     stated = parse_octal(np.where(six_digits, field >> 16 | 0x3030 << 48, field >> 8 | 0x30 << 56))
-    holds: Mask = (stated == _sum_headers(run)) & (six_digits | (field & 0xDF == 0))
+    holds: Mask = (stated == run.sums) & (six_digits | (field & 0xDF == 0))
     return holds
-
-
-def _sum_headers(run: Run) -> NDArray[np.uint16]:
-    """A sum that overflows 16 bits fails here, and passes in the complete parser."""
-    blocks = column(run.blocks, 0, f"V{BLOCK}")
-    sums = np.empty(len(run.rows), np.uint16)
-    for start in range(0, len(sums), _SUMMED_TOGETHER):
-        some = slice(start, start + _SUMMED_TOGETHER)
-        headers = blocks.take(run.rows[some]).view(np.uint8).reshape(-1, BLOCK)
-        headers[:, _CHECKSUM_AT : _CHECKSUM_AT + 8].view(np.uint64)[:] = 0x2020202020202020
-        np.add.reduce(headers, axis=1, dtype=np.uint16, out=sums[some])
-    return sums
 
 
 def _hold_only_a_time(run: Run, headers: Ints) -> Mask:

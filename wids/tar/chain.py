@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wids.ints import Ints
+from wids.tar.blocks import Headers, column
 from wids.tar.header import BLOCK, EXTENSION_TYPES
 from wids.tar.offsets import OffsetReader
 from wids.tar.windows import WindowReader
@@ -24,8 +25,6 @@ _NUMBERS = np.dtype(
         "itemsize": 40,
     }
 )
-_MAGIC_AT = 257
-_USTAR = int.from_bytes(b"usta", "little")
 _PIECE_BYTES = 8 * BLOCK
 _MAX_HOP_BYTES = 4 << 20
 
@@ -37,6 +36,8 @@ class Run(NamedTuple):
     """Blocks of the file. A header's block is followed by its data, if that is an extension."""
     rows: Ints
     """Each header's place in `blocks`, counted in blocks."""
+    sums: NDArray[np.uint16]
+    """As in `Headers`."""
     offsets: Ints
     """Each header's offset in the file."""
     types: NDArray[np.uint8]
@@ -48,12 +49,13 @@ class Run(NamedTuple):
 
 def sweep(windows: WindowReader, offset: int, window_bytes: int) -> Run:
     """Read a whole window and find its headers at once. Best where members are small."""
-    origin, blocks = windows.read(offset, window_bytes)
+    origin, found = windows.read(offset, window_bytes)
     skipped = (offset - origin) // BLOCK
-    rows = skipped + (column(blocks, _MAGIC_AT, "<u4")[skipped:] == _USTAR).nonzero()[0]
+    found = found.take(slice(found.rows.searchsorted(skipped), None))
+    rows = found.rows
     if not len(rows) or rows[0] != skipped:
         return hop(windows.reader, offset, window_bytes // _PIECE_BYTES)  # v7 has no magic
-    run = _make_run(blocks, rows, origin + rows * BLOCK)
+    run = _make_run(found, origin + rows * BLOCK)
     following = rows + (run.sizes + (2 * BLOCK - 1)) // BLOCK
     if (following[:-1] == rows[1:]).all():
         return run
@@ -68,7 +70,7 @@ def sweep(windows: WindowReader, offset: int, window_bytes: int) -> Run:
         chained[first : last + 1] = True
         first = int(rows.searchsorted(following[last]))
         if first == len(rows) or rows[first] != following[last]:
-            return _make_run(blocks, rows[chained], run.offsets[chained])
+            return _make_run(found.take(chained), run.offsets[chained])
 
 
 def hop(reader: OffsetReader, offset: int, most_headers: int) -> Run:
@@ -95,9 +97,8 @@ def hop(reader: OffsetReader, offset: int, most_headers: int) -> Run:
             if len(piece) < wanted:
                 break
             held, offset, wanted = held + wanted, offset + at, _PIECE_BYTES if at else 2 * wanted
-    return _make_run(
-        b"".join(pieces), np.array(places, np.int64) // BLOCK, np.array(offsets, np.int64)
-    )
+    found = Headers.at(b"".join(pieces), np.array(places, np.int64) // BLOCK)
+    return _make_run(found, np.array(offsets, np.int64))
 
 
 def parse_octal(words: NDArray[Any]) -> Ints:
@@ -112,13 +113,8 @@ def parse_octal(words: NDArray[Any]) -> Ints:
     return numbers
 
 
-def column(blocks: bytes, at: int, dtype: str) -> NDArray[Any]:
-    """A view of the same field in every whole block."""
-    count = len(blocks) // BLOCK
-    return np.ndarray(count, dtype, blocks, at if count else 0, (BLOCK,))
-
-
-def _make_run(blocks: bytes, rows: Ints, offsets: Ints) -> Run:
+def _make_run(found: Headers, offsets: Ints) -> Run:
+    blocks, rows, sums = found
     # Bytes that lie a block apart compete for the same few sets of the CPU's caches, so these
     # fields are first copied together.
     headers = column(blocks, _NUMBERS_AT, f"V{_NUMBERS.itemsize}")[rows].view(_NUMBERS)
@@ -128,4 +124,4 @@ def _make_run(blocks: bytes, rows: Ints, offsets: Ints) -> Run:
         sizes = np.maximum(parse_octal(high | 0x3030303030000000) << 24 | sizes, -1)
     sizes[headers["size_end"] | ord(" ") != ord(" ")] = -1  # ended by neither a NUL nor a space
     checksums = headers["checksum"].astype(np.uint64)
-    return Run(blocks, rows, offsets, headers["type"].copy(), checksums, sizes)
+    return Run(blocks, rows, sums, offsets, headers["type"].copy(), checksums, sizes)
