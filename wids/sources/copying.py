@@ -2,6 +2,7 @@
 
 import mmap
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,14 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from wids.ints import Ints
+from wids.tar.header import BLOCK
 
 _MIN_SPANS = 128
 _MAX_MEAN_BYTES = 4096
 _PART_BITS = 30
 _OFFSET_MASK = (1 << _PART_BITS) - 1 << 32
 _INLINE_BYTES = 12
+_after_header = itemgetter(slice(BLOCK, None))
 _VIEW = np.dtype("V16")
 
 
@@ -32,15 +35,26 @@ def copy_spans(memory: Memory, starts: Ints, sizes: Ints, largest: int = 0) -> l
     if are_many_and_small(sizes, largest):
         values: list[bytes] = view_spans(memory, starts, sizes).to_pylist()
         return values
+    return _slices(memory, starts, sizes)
+
+
+def copy_and_hash(
+    memory: Memory, starts: Ints, sizes: Ints
+) -> tuple[list[bytes], NDArray[np.uint64]]:
+    """Members' bytes, and the hash of each with the header before it."""
+    if are_many_and_small(sizes):
+        hashed = copy_spans(memory, starts - BLOCK, sizes + BLOCK)
+        values = list(map(_after_header, hashed))
+    else:
+        values = copy_spans(memory, starts, sizes)
+        in_place = memory._replace(buffer=memoryview(memory.buffer))  # type: ignore[arg-type]
+        hashed = _slices(in_place, starts - BLOCK, sizes + BLOCK)
+    return values, np.fromiter(map(xxh3_64_intdigest, hashed), np.uint64, len(sizes))
+
+
+def _slices(memory: Memory, starts: Ints, sizes: Ints) -> list[bytes]:
     buffer, bounds = memory.buffer, zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
     return [buffer[start:end] for start, end in bounds]
-
-
-def hash_spans(memory: Memory, starts: Ints, sizes: Ints) -> NDArray[np.uint64]:
-    if not are_many_and_small(sizes):
-        memory = memory._replace(buffer=memoryview(memory.buffer))  # type: ignore[arg-type]
-    hashes = map(xxh3_64_intdigest, copy_spans(memory, starts, sizes))
-    return np.fromiter(hashes, np.uint64, len(sizes))
 
 
 def are_many_and_small(sizes: Ints, largest: int = 0) -> bool:

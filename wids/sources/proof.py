@@ -23,7 +23,7 @@ from wids.files import Buffer, Stamp
 from wids.index.stored import ShardIndex, member_check
 from wids.ints import Ints
 from wids.ref import ShardRef
-from wids.sources.copying import Memory, copy_spans, hash_spans
+from wids.sources.copying import Memory, copy_and_hash, copy_spans
 from wids.sources.source import Span, SpanTable, StaleError
 from wids.tar.header import BLOCK, padded
 from wids.tar.offsets import OffsetReader
@@ -180,11 +180,11 @@ def copy_and_prove(
     Returns their bytes, and the sources that are left for `prove_unchanged`.
     """
     sizes = table.ends - table.starts
-    values = copy_spans(memory, starts, sizes)
     if table.hashes is not None and any(map(attrgetter("checks_all"), sources)):
-        hashes = hash_spans(memory, starts - BLOCK, sizes + BLOCK)
+        values, hashes = copy_and_hash(memory, starts, sizes)
         doubted: Ints | None = np.flatnonzero(hashes != table.hashes)
     else:
+        values = copy_spans(memory, starts, sizes)
         doubted = unfitting_headers(memory.words, starts, sizes, table.names)
     if doubted is None or not len(doubted):
         return values, set()
