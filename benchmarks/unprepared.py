@@ -42,7 +42,7 @@ def _open(bench, folder, names, samples):
 
 def side_files(bench, shards=1000):
     fields = [("jpg", 30_000), ("json", 600), ("txt", 60)]
-    members = [(f"{n:09}.{ending}", size) for n in range(SAMPLES) for ending, size in fields]
+    members = [(f"{n:09}.{extension}", size) for n in range(SAMPLES) for extension, size in fields]
     for kind, name in NAMES.items():
         folder = bench.new_folder()
         first = write_hollow_tar(folder / "0000.tar", members)
@@ -64,7 +64,7 @@ def side_files(bench, shards=1000):
 def hopping(bench):
     folder = bench.new_folder()
     fields = [("mp4", 10**8), ("json", 600)]
-    members = [(f"{n:04}.{ending}", size) for n in range(50) for ending, size in fields]
+    members = [(f"{n:04}.{extension}", size) for n in range(50) for extension, size in fields]
     size = write_hollow_tar(folder / "videos.tar", members).stat().st_size
     seconds, requests, moved, _ = _open(bench, folder, "videos.tar", 50)
     yield bounded("Indexing a 5 GB shard of 50 videos", 100 * moved / size, "% of the shard", 1)

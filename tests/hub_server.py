@@ -56,8 +56,8 @@ class Hub(FaultyServer):
         self.cdn = Cdn(folder, **speed)
         self.quotas, self.window_seconds = {"resolvers": resolves, "api": api}, window_seconds
         self.calls = Counter()
-        self.large_endings, self._large = (), {}
-        """Files with these endings are uploaded by Git LFS, before their commit."""
+        self.large_extensions, self._large = (), {}
+        """Files with these extensions are uploaded by Git LFS, before their commit."""
         self._used, self._began, self._lock = Counter(), time.monotonic(), threading.Lock()
         self.options = {"endpoint": self.url, "token": "hf_test"}
 
@@ -125,7 +125,7 @@ class Hub(FaultyServer):
         files = json.loads(handler.body)["files"]
         modes = [
             {"path": file["path"], "shouldIgnore": False}
-            | {"uploadMode": "lfs" if file["path"].endswith(self.large_endings) else "regular"}
+            | {"uploadMode": "lfs" if file["path"].endswith(self.large_extensions) else "regular"}
             for file in files
         ]
         handler.reply(200, {"files": modes})

@@ -60,9 +60,9 @@ def test_the_readme_trains_on_images_of_mixed_sizes_and_modes(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     kinds = [("jpg", "RGB"), ("jpeg", "L"), ("jpg", "CMYK"), ("png", "RGBA"), ("png", "P")]
     with wids.ShardWriter("data/train-%03d.tar", maxcount=30) as writer:
-        for number, (ending, mode) in enumerate(kinds * 14):
+        for number, (extension, mode) in enumerate(kinds * 14):
             image = Image.new(mode, (20 + 9 * number, 500 - 7 * number))
-            writer.write({"__key__": str(number), ending: image, "cls": number % 10})
+            writer.write({"__key__": str(number), extension: image, "cls": number % 10})
     (example,) = blocks("README.md", "python")
     names = {}
     exec(example, names)

@@ -27,10 +27,13 @@ def test_conversion_to_ffcv(tmp_path):
     kinds += [("JPEG", "RGBA", "PNG"), ("png", "P", "PNG")]
     for shard in range(3):
         members = []
-        for number, (ending, mode, format) in enumerate(kinds, shard * len(kinds)):
+        for number, (extension, mode, format) in enumerate(kinds, shard * len(kinds)):
             image = io.BytesIO()
             Image.new(mode, (40 + number, 30)).save(image, format)
-            members += [(f"{number}.{ending}", image.getvalue()), (f"{number}.cls", b"%d" % number)]
+            members += [
+                (f"{number}.{extension}", image.getvalue()),
+                (f"{number}.cls", b"%d" % number),
+            ]
         write_tar(tmp_path / f"train-{shard}.tar", members)
     run_example("to_ffcv.py", tmp_path / "train-*.tar", tmp_path / "out.beton")
     written = reader.Reader(str(tmp_path / "out.beton"))

@@ -185,15 +185,15 @@ def table(
     from wids.tables.table import table_of
     from wids.writing.publish import output_path
 
-    ending, path = os.path.splitext(output)[1].lower(), output_path(output)
-    if ending not in (".parquet", ".csv") or (plain and ending != ".csv"):
+    extension, path = os.path.splitext(output)[1].lower(), output_path(output)
+    if extension not in (".parquet", ".csv") or (plain and extension != ".csv"):
         raise click.UsageError("--output must end in .parquet or .csv, and with --plain in .csv.")
     if path.exists() and not overwrite:
         raise FileExistsError(
             f"{output} exists. Choose another output, or replace it with --force."
         )
     found = table_of(open_rows(as_shards(sources), **given(options)), columns)
-    if ending == ".csv":
+    if extension == ".csv":
         save_csv(found, path, plain=plain)
     else:
         save_parquet(found, path)

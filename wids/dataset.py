@@ -120,7 +120,7 @@ class ShardListDataset(Dataset[T_co]):
         if not callable(on_error) and on_error not in ("raise", "replace"):
             raise ValueError(f'on_error must be "raise", "replace" or a function, not {on_error!r}')
         self.transformations = _as_transforms(transformations)
-        endings = () if lazy is None else _lazy_endings(lazy)
+        extensions = () if lazy is None else _lazy_extensions(lazy)
         rows = open_rows(
             shards,
             fields=fields,
@@ -143,7 +143,7 @@ class ShardListDataset(Dataset[T_co]):
             dataset_name=dataset_name,
             options=options,
         )
-        self._read_from(LazyRows(rows, endings) if endings else rows, on_error)
+        self._read_from(LazyRows(rows, extensions) if extensions else rows, on_error)
 
     def _read_from(self, rows: Rows, on_error: OnError) -> None:
         self.sample_rows = rows
@@ -555,7 +555,7 @@ def _without_derived(state: dict[str, Any]) -> dict[str, Any]:
     return {name: state[name] for name in state if name not in ("layout", "cum_lengths", "lengths")}
 
 
-def _lazy_endings(lazy: FieldNames) -> tuple[str, ...]:
+def _lazy_extensions(lazy: FieldNames) -> tuple[str, ...]:
     if not isinstance(lazy, Iterable):
         raise TypeError(f'lazy names fields, as in lazy="mp4 flac". Found {lazy!r}.')
     return tuple(name for alternatives in parse_fields(lazy) for name in alternatives)

@@ -30,7 +30,7 @@ def test_every_way_gives_the_same_dataset(tmp_path, entries):
     with open(descriptor) as text, open(descriptor, "rb") as binary:
         for shards in [
             *(descriptor, str(descriptor), descriptor.as_uri(), text, binary, spec),
-            *(io.StringIO(json.dumps(spec)), write_json(tmp_path / "no-ending", spec)),
+            *(io.StringIO(json.dumps(spec)), write_json(tmp_path / "no-extension", spec)),
             *(entries, paths, tuple(map(Path, paths)), iter(paths), set(paths)),
             [(Path(entry["url"]), np.int64(entry["nsamples"])) for entry in entries],
             [{"url": paths[0]}, [paths[1], 0], Path(paths[2]).as_uri()],

@@ -160,7 +160,7 @@ def test_with_pillow_alone(tmp_path):
         import sys
         sys.modules["torch"] = sys.modules["cykooz_resizer"] = sys.modules["simplejpeg"] = None
         import numpy as np, wids
-        sample = {ending: open("a" + ending, "rb").read() for ending in (".jpg", ".ppm")}
+        sample = {extension: open("a" + extension, "rb").read() for extension in (".jpg", ".ppm")}
         np.save("out", list(wids.decode("rgb8", crop=wids.CenterCrop(50, 61))(sample).values()))
     """
     run_python(code, cwd=tmp_path)
@@ -312,9 +312,9 @@ def pairs(tmp_path):
     members = []
     for number in range(12):
         image = PHOTO.resize((160 + 2 * number, 120))
-        ending, format = ("jpg", "JPEG") if number % 3 else ("png", "PNG")
+        extension, format = ("jpg", "JPEG") if number % 3 else ("png", "PNG")
         members.append((f"{number}.half.png.gz", gzip.compress(saved(image.reduce(2), "PNG"))))
-        members.append((f"{number}.{ending}", saved(image, format, quality=98, subsampling=0)))
+        members.append((f"{number}.{extension}", saved(image, format, quality=98, subsampling=0)))
     return write_tar(tmp_path / "pairs.tar", members)
 
 

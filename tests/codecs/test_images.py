@@ -126,13 +126,26 @@ def each_form_that_pillow_writes():
     images = [small.convert(mode) for mode in modes]
     images += [Image.merge("LAB", small.split()), Image.fromarray(DEEP[..., 0])]
     images += [Image.fromarray(np.float32(PAGES[0] / 255))]
-    endings = ("png", "jpg", "tiff", "webp", "gif", "bmp", "ppm", "tga", "pcx", "jp2", "ico", "sgi")
-    for ending in endings:
+    extensions = (
+        "png",
+        "jpg",
+        "tiff",
+        "webp",
+        "gif",
+        "bmp",
+        "ppm",
+        "tga",
+        "pcx",
+        "jp2",
+        "ico",
+        "sgi",
+    )
+    for extension in extensions:
         for image in images:
             with contextlib.suppress(OSError, ValueError, KeyError):
-                data = saved(image.copy(), Image.registered_extensions()[f".{ending}"])
+                data = saved(image.copy(), Image.registered_extensions()[f".{extension}"])
                 if np.asarray(Image.open(io.BytesIO(data))).any():
-                    yield ending, image, data
+                    yield extension, image, data
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -140,10 +153,10 @@ def test_every_mode_of_every_format_works_under_every_spec():
     forms = list(each_form_that_pillow_writes())
     assert len(forms) > 60
     for name, spec in SPECS.items():
-        for ending, image, data in forms:
-            value = decoded(ending, data, name)
+        for extension, image, data in forms:
+            value = decoded(extension, data, name)
             pixels = value.numpy() if spec.container == "torch" else np.asarray(value)
-            assert pixels.any(), (name, ending, image.mode)
+            assert pixels.any(), (name, extension, image.mode)
             if spec.mode:
                 assert pixels.size == image.width * image.height * len(spec.mode)
                 assert pixels.dtype == (np.float32 if spec.floats else np.uint8)

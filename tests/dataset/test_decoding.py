@@ -177,7 +177,7 @@ def test_an_image_cannot_expand_without_limit(read, monkeypatch):
         read({"jpg": IMAGES["rgb.jpg"]}, decode("rgb8"))
 
 
-def test_user_decoders_come_first_and_the_longest_ending_wins(read):
+def test_user_decoders_come_first_and_the_longest_extension_wins(read):
     decoder = decode(decoders={".TXT;bin": bytes.upper, "raw.txt": len})
     fields = {"txt": b"a", "x.bin.gz": gzip.compress(b"b"), "raw.txt": b"abc", "cls": b"1"}
     assert list(read(fields, pickle.loads(pickle.dumps(decoder))).values()) == [b"A", b"B", 3, 1]

@@ -189,7 +189,7 @@ def write_to(hub, keys, error=None, **options):
 @pytest.fixture(params=["git", "lfs"])
 def uploads(request, hub, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", True)
-    hub.large_endings = (".tar",) * (request.param == "lfs")
+    hub.large_extensions = (".tar",) * (request.param == "lfs")
 
 
 def test_a_writer_commits_many_shards_at_once(hub, uploads, monkeypatch):

@@ -77,18 +77,18 @@ def test_absent_fields_are_null_and_alternatives_are_tried_in_order(tmp_path):
         assert ds.table("jpg@width").schema.types == [pa.int64()]
 
 
-@pytest.mark.parametrize("ending", ["json", "meta.json.gz", "jsn", "mp", "msgpack"])
-def test_paths(tmp_path, ending):
+@pytest.mark.parametrize("extension", ["json", "meta.json.gz", "jsn", "mp", "msgpack"])
+def test_paths(tmp_path, extension):
     values = [{"a": {"b": 1}, "list": [5, 6], "x.y": 2, 'p "q"': 3}, {"a": 7, "list": []}, {}]
-    encode = msgspec.json.encode if "js" in ending else msgspec.msgpack.encode
-    pack = gzip.compress if ending.endswith("gz") else bytes
-    members = [(f"{at}.{ending}", pack(encode(value))) for at, value in enumerate(values)]
+    encode = msgspec.json.encode if "js" in extension else msgspec.msgpack.encode
+    pack = gzip.compress if extension.endswith("gz") else bytes
+    members = [(f"{at}.{extension}", pack(encode(value))) for at, value in enumerate(values)]
     ds = wids.ShardListDataset(write_tar(tmp_path / "a.tar", members))
     for paths, expected in [
         (["a.b", "list.0", "list.-1", r"x\.y"], [1, 5, 6, 2]),
         (['p "q"'], [3]),
     ]:
-        table = ds.table([f"{ending}:{path}" for path in paths])
+        table = ds.table([f"{extension}:{path}" for path in paths])
         assert list(table.to_pydict().values()) == [[first, None, None] for first in expected]
 
 

@@ -46,7 +46,7 @@ def video(container, codec, **options):
 
 
 @pytest.mark.parametrize("io", ["map", "read"])
-def test_images_whatever_their_ending_says(tmp_path, io):
+def test_images_whatever_their_extension_says(tmp_path, io):
     turned = Image.Exif()
     turned[0x0112] = 6
     images = [
@@ -79,15 +79,15 @@ def test_arrays(tmp_path):
     assert measured(tmp_path, "npy.gz", [gzip.compress(arrays[0])], "length") == [(5,)]
 
 
-@pytest.mark.parametrize("ending", FORMATS)
-def test_audio(tmp_path, ending):
+@pytest.mark.parametrize("extension", FORMATS)
+def test_audio(tmp_path, extension):
     require("soundfile")
-    sound = encode_audio(ending, (np.sin(np.arange(48_000).reshape(-1, 2) / 9) / 2, 16_000))
-    assert measured(tmp_path, ending, [sound], "seconds length") == [(1.5, 24_000)]
+    sound = encode_audio(extension, (np.sin(np.arange(48_000).reshape(-1, 2) / 9) / 2, 16_000))
+    assert measured(tmp_path, extension, [sound], "seconds length") == [(1.5, 24_000)]
 
 
 @pytest.mark.parametrize(
-    "ending, container, codec, options",
+    "extension, container, codec, options",
     [
         ("mp4", "mp4", "mpeg4", {}),
         ("mp4", "mp4", "mpeg4", {"movflags": "frag_keyframe+empty_moov"}),
@@ -96,9 +96,9 @@ def test_audio(tmp_path, ending):
         ("webm", "webm", "libvpx", {"live": "1"}),
     ],
 )
-def test_video(tmp_path, ending, container, codec, options):
+def test_video(tmp_path, extension, container, codec, options):
     clip = video(container, codec, **options)
-    assert measured(tmp_path, ending, [clip], "seconds width height") == [
+    assert measured(tmp_path, extension, [clip], "seconds width height") == [
         (pytest.approx(2), 64, 48)
     ]
 

@@ -37,7 +37,7 @@ def names_descriptors(name: str, store: Store) -> bool:
 
 
 def _is_descriptor(name: str, store: Store) -> bool:
-    """Go by the ending where that tells, and else by how the file begins."""
+    """Go by the extension where that tells, and else by how the file begins."""
     if urls.is_named_like_tar(name):
         return False
     path = urls.path_if_local(name)

@@ -1,1 +1,1 @@
-"""Bytes to values and back, chosen by a field's ending."""
+"""Bytes to values and back, chosen by a field's extension."""

@@ -18,7 +18,7 @@ FORMATS = {
     "opus": ("OGG", "OPUS"),
     "mp3": ("MP3", "MPEG_LAYER_III"),
 }
-"""For each ending, libsndfile's format, and its subtype for samples that 16 bits cannot hold."""
+"""For each extension, libsndfile's format, and its subtype for samples that 16 bits cannot hold."""
 
 _MAX_CHANNELS = 255
 _FRAMES_PER_WRITE = 1 << 16
@@ -30,11 +30,11 @@ def decode_audio(data: bytes) -> tuple[NDArray[np.float32], int]:
         return file.read(dtype="float32"), file.samplerate
 
 
-def encode_audio(ending: str, value: Any) -> bytes:
+def encode_audio(extension: str, value: Any) -> bytes:
     if not (isinstance(value, tuple | list) and len(value) == 2):
         raise TypeError(f"it takes (samples, rate) or bytes, not {type(value).__name__}")
     samples, rate = _as_floats(np.asarray(value[0])), operator.index(value[1])
-    audio_format, subtype = FORMATS[ending]
+    audio_format, subtype = FORMATS[extension]
     if subtype in ("FLOAT", "PCM_24") and _fits_16_bits(samples):
         subtype = "PCM_16"
     if subtype.startswith("PCM"):

@@ -10,7 +10,7 @@ from PIL import Image
 
 from wids.codecs import table
 from wids.codecs.cropping import Cropper, Uncropped, WaitingDecoder
-from wids.codecs.images import PAGES, SPECS, ImageDecoder, readable_endings
+from wids.codecs.images import PAGES, SPECS, ImageDecoder, readable_extensions
 from wids.codecs.table import Codec, codec_for
 from wids.crops import Crop
 from wids.fields import FieldError, FieldNames, Sample, parse_fields
@@ -37,11 +37,14 @@ class Decoder:
         self._image_codec = WaitingDecoder(images.spec) if crop else images
         self._images, self._own, self._also, self._allow_pickle = images, own, also, allow_pickle
         chosen = {
-            ending: table.ON_REQUEST.get(ending) or Codec(self._image_codec) for ending in also
+            extension: table.ON_REQUEST.get(extension) or Codec(self._image_codec)
+            for extension in also
         }
         if allow_pickle:
             chosen |= table.CODECS | table.PICKLES
-            chosen = {ending: table.allowing_pickle(codec) for ending, codec in chosen.items()}
+            chosen = {
+                extension: table.allowing_pickle(codec) for extension, codec in chosen.items()
+            }
         self._chosen = chosen | own
 
     def __repr__(self) -> str:
@@ -80,7 +83,7 @@ class Decoder:
         )
         also = self._also | later._also
         if self._images.spec.mode and not images.spec.mode:
-            also |= readable_endings()
+            also |= readable_extensions()
         allow_pickle = self._allow_pickle or later._allow_pickle
         return Decoder(images, later._own, also, allow_pickle, later._crop or self._crop)
 
@@ -152,12 +155,14 @@ def decode(
             raise TypeError(f"decoders[{names!r}] must be a function of bytes, not {convert!r}")
         own |= {name: Codec(convert) for choice in parse_fields(names) for name in choice}
     size = (int(width), int(height)) if width and height else None
-    endings = _further_endings(also, allow_pickle) if also else frozenset()
-    return Decoder(ImageDecoder(SPECS[images], size, exif, pages), own, endings, allow_pickle, crop)
+    extensions = _further_extensions(also, allow_pickle) if also else frozenset()
+    return Decoder(
+        ImageDecoder(SPECS[images], size, exif, pages), own, extensions, allow_pickle, crop
+    )
 
 
-def _further_endings(also: FieldNames, allow_pickle: bool) -> frozenset[str]:
-    known = frozenset({*table.ON_REQUEST, *table.JPEG_ALIASES, *readable_endings()})
+def _further_extensions(also: FieldNames, allow_pickle: bool) -> frozenset[str]:
+    known = frozenset({*table.ON_REQUEST, *table.JPEG_ALIASES, *readable_extensions()})
     named = {name for choice in parse_fields(also) for name in choice}
     for name in sorted(named - known - {"all", *table.CODECS}):
         if name not in table.PICKLES:

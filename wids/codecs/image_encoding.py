@@ -24,8 +24,8 @@ _EXACT_MODES = {
 """The usual cases, which need not be read back to check them."""
 
 
-def encode_image(ending: str, value: Any) -> bytes:
-    image_format = Image.registered_extensions()[f".{ending}"]
+def encode_image(extension: str, value: Any) -> bytes:
+    image_format = Image.registered_extensions()[f".{extension}"]
     if image_format not in Image.SAVE:
         return encode_text(value)
     image = value if isinstance(value, Image.Image) else _from_pixels(value, image_format)

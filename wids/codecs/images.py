@@ -55,7 +55,7 @@ SPECS = {
 
 
 @cache
-def readable_endings() -> frozenset[str]:
+def readable_extensions() -> frozenset[str]:
     return frozenset(
         extension[1:]
         for extension, name in Image.registered_extensions().items()
@@ -63,9 +63,9 @@ def readable_endings() -> frozenset[str]:
     )
 
 
-def is_image_ending(ending: str) -> bool:
+def is_image_extension(extension: str) -> bool:
     # Asking Pillow imports all of its plugins.
-    return ending in _COMMON_EXTENSIONS or f".{ending}" in Image.registered_extensions()
+    return extension in _COMMON_EXTENSIONS or f".{extension}" in Image.registered_extensions()
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class ImageDecoder:
 
     def takes(self, extension: str) -> bool:
         return extension in _COMMON_EXTENSIONS or (
-            self.spec.mode is not None and extension in readable_endings()
+            self.spec.mode is not None and extension in readable_extensions()
         )
 
     def __call__(self, data: bytes) -> Any:

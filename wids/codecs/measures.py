@@ -160,12 +160,16 @@ IMAGE = Measure(("width", "height"), _image_size, _common_image_sizes)
 ARRAY = Measure(("length",), _array_length)
 AUDIO = Measure(("seconds", "length"), _audio_duration)
 DEMUXERS = {
-    ending: demuxer
-    for demuxer, endings in {"mov": "mp4 m4v m4a mov", "matroska": "mkv webm", "avi": "avi"}.items()
-    for ending in endings.split()
+    extension: demuxer
+    for demuxer, extensions in {
+        "mov": "mp4 m4v m4a mov",
+        "matroska": "mkv webm",
+        "avi": "avi",
+    }.items()
+    for extension in extensions.split()
 }
 MEDIA = {
-    ending: Measure(("seconds", "width", "height"), partial(_media_duration, demuxer))
-    for ending, demuxer in DEMUXERS.items()
+    extension: Measure(("seconds", "width", "height"), partial(_media_duration, demuxer))
+    for extension, demuxer in DEMUXERS.items()
 }
-"""By ending, the containers that PyAV reads."""
+"""By extension, the containers that PyAV reads."""

@@ -1,4 +1,4 @@
-"""The codec for each file ending. Reading, writing and previews all look here."""
+"""The codec for each file extension. Reading, writing and previews all look here."""
 
 import io
 import pickle
@@ -10,7 +10,7 @@ import msgspec
 
 from wids.codecs import arrays, audio, formats, measures
 from wids.codecs.image_encoding import encode_image
-from wids.codecs.images import ImageDecoder, is_image_ending
+from wids.codecs.images import ImageDecoder, is_image_extension
 from wids.fields import normal
 
 Decode = Callable[[bytes], Any]
@@ -50,7 +50,7 @@ CODECS: dict[str, Codec] = {
     "pth": _TORCH,
     "safetensors": Codec(arrays.decode_safetensors, arrays.encode_safetensors),
 }
-"""Images are not listed: Pillow says which endings it knows."""
+"""Images are not listed: Pillow says which extensions it knows."""
 
 
 def _text_or(encode: Encode, value: Any) -> bytes:
@@ -72,10 +72,10 @@ ON_REQUEST: dict[str, Codec] = {
     "npz": Codec(arrays.decode_npz, arrays.encode_npz),
     **dict.fromkeys(("ten", "tb", "tenbin"), Codec(arrays.decode_tenbin, arrays.encode_tenbin)),
     **{
-        ending: Codec(
-            audio.decode_audio, partial(audio.encode_audio, ending), measure=measures.AUDIO
+        extension: Codec(
+            audio.decode_audio, partial(audio.encode_audio, extension), measure=measures.AUDIO
         )
-        for ending in audio.FORMATS
+        for extension in audio.FORMATS
     },
 }
 """Always written, but read only where `decode(also=)` names them."""
@@ -83,10 +83,10 @@ ON_REQUEST: dict[str, Codec] = {
 PICKLES = dict.fromkeys(("pkl", "pickle", "pyd"), Codec(pickle.loads, formats.encode_pickle))
 
 _WRITE_ONLY = dict.fromkeys(JPEG_ALIASES, _JPEG) | {
-    ending: Codec(None, codec.encode, measure=codec.measure)
-    for ending, codec in (ON_REQUEST | PICKLES).items()
+    extension: Codec(None, codec.encode, measure=codec.measure)
+    for extension, codec in (ON_REQUEST | PICKLES).items()
 }
-_MEASURE_ONLY = {ending: Codec(None, measure=each) for ending, each in measures.MEDIA.items()}
+_MEASURE_ONLY = {extension: Codec(None, measure=each) for extension, each in measures.MEDIA.items()}
 
 
 def allowing_pickle(codec: Codec) -> Codec:
@@ -98,19 +98,19 @@ def allowing_pickle(codec: Codec) -> Codec:
 
 
 def split_gzip(field: str) -> tuple[str, bool]:
-    """A field's name without a final ".gz", and whether it had one after another ending."""
-    inner, _, ending = normal(field).rpartition(".")
-    return (inner, True) if ending == "gz" and inner else (normal(field), False)
+    """A field's name without a final ".gz", and whether it had one after another extension."""
+    inner, _, extension = normal(field).rpartition(".")
+    return (inner, True) if extension == "gz" and inner else (normal(field), False)
 
 
-def ending_of(field: str) -> str:
+def extension_of(field: str) -> str:
     return normal(field).rpartition(".")[2]
 
 
 def codec_for(
     field: str, images: ImageDecoder | None = None, own: Mapping[str, Codec] | None = None
 ) -> Codec:
-    """The codec for a field. `own` comes first, and its longest ending wins: "seg.png", "png"."""
+    """The codec for a field. `own` wins, by its longest extension: "seg.png" before "png"."""
     parts = normal(field).split(".")
     for start in range(len(parts)):
         if own and (codec := own.get(".".join(parts[start:]))):
@@ -118,13 +118,13 @@ def codec_for(
     inner, is_gzip = split_gzip(field)
     if is_gzip:
         return _gzipped(codec_for(inner, images, own))
-    ending = parts[-1]
-    if codec := CODECS.get(ending) or _WRITE_ONLY.get(ending) or _MEASURE_ONLY.get(ending):
+    extension = parts[-1]
+    if codec := CODECS.get(extension) or _WRITE_ONLY.get(extension) or _MEASURE_ONLY.get(extension):
         return codec
-    if not is_image_ending(ending):
+    if not is_image_extension(extension):
         return RAW
-    decode = images if images and images.takes(ending) else None
-    return Codec(decode, partial(encode_image, ending), measure=measures.IMAGE)
+    decode = images if images and images.takes(extension) else None
+    return Codec(decode, partial(encode_image, extension), measure=measures.IMAGE)
 
 
 def _gzipped(inner: Codec) -> Codec:

@@ -10,7 +10,7 @@ from wids.codecs import depth, formats, table
 from wids.codecs.audio import decode_audio
 from wids.codecs.encoder import RAW_TYPES, as_bytes, encoder_for
 from wids.codecs.image_encoding import pixels_of
-from wids.codecs.images import SPECS, ImageDecoder, has_pages, is_image_ending, open_image
+from wids.codecs.images import SPECS, ImageDecoder, has_pages, is_image_extension, open_image
 
 _STORED_PIXELS = ImageDecoder(SPECS["numpy"], pages="first")
 
@@ -24,7 +24,7 @@ def rewriter_for(field: str) -> Rewrite:
     Those are the old ones if they decode, as stored, to just that value. That runs no code.
     """
     inner, is_gzip = table.split_gzip(field)
-    encode, holds = encoder_for(field), _comparer_for(table.ending_of(inner))
+    encode, holds = encoder_for(field), _comparer_for(table.extension_of(inner))
 
     def rewrite(value: Any, stored: bytes) -> bytes:
         try:
@@ -38,10 +38,10 @@ def rewriter_for(field: str) -> Rewrite:
     return rewrite
 
 
-def _comparer_for(ending: str) -> Callable[[bytes, Any], bool]:
-    codec = table.CODECS.get(ending) or table.ON_REQUEST.get(ending)
+def _comparer_for(extension: str) -> Callable[[bytes, Any], bool]:
+    codec = table.CODECS.get(extension) or table.ON_REQUEST.get(extension)
     if codec is None or (decode := codec.decode) is None:
-        is_image = ending in table.JPEG_ALIASES or is_image_ending(ending)
+        is_image = extension in table.JPEG_ALIASES or is_image_extension(extension)
         return _holds_image if is_image else lambda data, value: False
 
     def holds(data: bytes, value: Any) -> bool:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from wids.codecs.formats import decode_gzip
 from wids.codecs.images import SPECS, ImageDecoder
-from wids.codecs.table import codec_for, ending_of, split_gzip
+from wids.codecs.table import codec_for, extension_of, split_gzip
 from wids.display import video
 from wids.errors import WidsError, counted, printable
 from wids.fields import Sample, is_field
@@ -102,7 +102,7 @@ def for_notebook(rows: Rows) -> str:
 def stored_samples(rows: Rows, indices: Ints) -> list[Sample]:
     """Samples whose fields are `bytes` or open files, and whose joined columns are values."""
     if not joins_of(rows):
-        rows, indices = LazyRows(rows.whole, video.ENDINGS), rows.in_whole(indices)
+        rows, indices = LazyRows(rows.whole, video.EXTENSIONS), rows.in_whole(indices)
     raw = rows.gather(indices)
     return as_samples(raw, raw.columns)
 
@@ -115,7 +115,9 @@ def cards(samples: Sequence[Sample]) -> str:
 def _card(sample: Sample) -> str:
     names = [name for name in sample if not name.startswith("__")]
     names.sort(
-        key=lambda name: not (_IMAGES.takes(_ending(name)) or _ending(name) in video.ENDINGS)
+        key=lambda name: (
+            not (_IMAGES.takes(_extension(name)) or _extension(name) in video.EXTENSIONS)
+        )
     )
     fields = [_field(name, sample[name]) for name in names[:_MAX_FIELDS]]
     if len(names) > _MAX_FIELDS:
@@ -126,8 +128,8 @@ def _card(sample: Sample) -> str:
     )
 
 
-def _ending(field: str) -> str:
-    return ending_of(split_gzip(field)[0])
+def _extension(field: str) -> str:
+    return extension_of(split_gzip(field)[0])
 
 
 def _field(name: str, data: Any) -> str:
@@ -139,7 +141,7 @@ def _field(name: str, data: Any) -> str:
         try:
             body = (
                 _frame(name, file)
-                if ending_of(name) in video.ENDINGS
+                if extension_of(name) in video.EXTENSIONS
                 else _value(name, file.read())
             )
         except Exception as error:
@@ -149,18 +151,20 @@ def _field(name: str, data: Any) -> str:
 
 def _frame(field: str, file: IO[bytes]) -> str:
     try:
-        return _picture(video.frame_of(file, ending_of(field), _THUMBNAIL_PIXELS).convert("RGBA"))
+        return _picture(
+            video.frame_of(file, extension_of(field), _THUMBNAIL_PIXELS).convert("RGBA")
+        )
     except ImportError as error:
         return f"<small>For a frame, {escape(str(error))}</small>"
 
 
 def _value(field: str, stored: bytes) -> str:
     inner, is_gzip = split_gzip(field)
-    ending, data = ending_of(inner), decode_gzip(stored) if is_gzip else stored
-    if _IMAGES.takes(ending):
+    extension, data = extension_of(inner), decode_gzip(stored) if is_gzip else stored
+    if _IMAGES.takes(extension):
         return _picture(_IMAGES(data))
-    if ending in _AUDIO_TYPES and len(data) <= _MAX_AUDIO_BYTES:
-        return f'<audio controls src="{_data_url(_AUDIO_TYPES[ending], data)}"></audio>'
+    if extension in _AUDIO_TYPES and len(data) <= _MAX_AUDIO_BYTES:
+        return f'<audio controls src="{_data_url(_AUDIO_TYPES[extension], data)}"></audio>'
     codec = codec_for(inner)
     if not (codec.decode and codec.show):
         return ""

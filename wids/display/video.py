@@ -9,14 +9,14 @@ from PIL import Image
 from wids.codecs.formats import require_extra
 from wids.codecs.measures import DEMUXERS, open_media
 
-ENDINGS = tuple(ending for ending in DEMUXERS if ending != "m4a")
+EXTENSIONS = tuple(extension for extension in DEMUXERS if extension != "m4a")
 _MAX_PACKETS = 300
 
 
-def frame_of(file: IO[bytes], ending: str, pixels: tuple[int, int]) -> Image.Image:
+def frame_of(file: IO[bytes], extension: str, pixels: tuple[int, int]) -> Image.Image:
     """The key frame before the middle, since many videos begin with black, scaled to fit."""
     av = require_extra("av", "video")
-    with open_media(file, DEMUXERS[ending]) as video:
+    with open_media(file, DEMUXERS[extension]) as video:
         if not video.streams.video:
             raise ValueError("it has no video stream")
         stream = video.streams.video[0]

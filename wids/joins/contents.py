@@ -269,7 +269,7 @@ def _holds_vectors(found: pa.DataType) -> bool:
 
 
 def _prefixed(name: str, prefix: str) -> str:
-    """A field keeps its ending, which decoders go by: "vae" and ".npy" make ".vae.npy"."""
+    """A field keeps its extension, which decoders go by: "vae" and ".npy" make ".vae.npy"."""
     if not name.startswith("."):
         return (prefix + name).lstrip(".")
     return f".{prefix.strip('.')}{name}" if prefix.strip(".") else name

@@ -19,7 +19,7 @@ from wids.joins.contents import DatasetContents
 from wids.joins.matching import Matcher, Side, Target
 from wids.joins.rows import Join
 from wids.joins.shard_files import STEM, ShardFiles
-from wids.joins.side_table import SideTable, as_arrow, check_ending, read_files
+from wids.joins.side_table import SideTable, as_arrow, check_extension, read_files
 from wids.joins.source import in_groups
 from wids.joins.whole_side import WholeSide
 from wids.rows.given import HasRows
@@ -81,7 +81,7 @@ def _open_side(
     else:
         name, store = os.fspath(other), matcher.left.whole.store
         store.credentials.trust([name])
-        check_ending(name)
+        check_extension(name)
         if STEM in name:
             return ShardFiles(matcher, name, key_names, prefix)
         label = urls.redact(name)

@@ -12,7 +12,7 @@ from wids.codecs.encoder import encoder_for
 from wids.errors import JoinError
 from wids.fields import is_field, normal
 from wids.member_file import Opened, Piece
-from wids.tables.columns import BYTES, inner_ending, parse_columns
+from wids.tables.columns import BYTES, inner_extension, parse_columns
 from wids.tables.extract import typed
 from wids.tables.types import MisfitError
 from wids.tables.values import DamagedMemberError, column_values
@@ -26,7 +26,7 @@ def as_fields(names: Sequence[str], replaced: Collection[str]) -> list[str]:
 
 def as_members(field: str, values: list[Any], label: str) -> list[bytes]:
     encode = encoder_for(field)
-    if inner_ending(field) == "json":  # a table holds a document as its text
+    if inner_extension(field) == "json":  # a table holds a document as its text
         values = [value.encode() if isinstance(value, str) else value for value in values]
     try:
         return list(map(encode, values))

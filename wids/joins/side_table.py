@@ -23,7 +23,7 @@ from wids.joins.matching import Target
 from wids.joins.values import UNTYPED, Values, in_one_piece
 from wids.process import in_threads
 
-_ENDING = re.compile(r"\.(parquet|pq|csv|tsv|jsonl|ndjson|json)(?:\.(gz|zst))?$", re.IGNORECASE)
+_EXTENSION = re.compile(r"\.(parquet|pq|csv|tsv|jsonl|ndjson|json)(?:\.(gz|zst))?$", re.IGNORECASE)
 _COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
 _IS_UNTYPED = b"wids untyped key"
 _MAX_FILE_BYTES = 1 << 40
@@ -67,18 +67,18 @@ def as_arrow(other: Any) -> pa.Table:
         return other.to_arrow() if library == "polars" else pa.table(other)
 
 
-def check_ending(url: str) -> re.Match[str]:
-    if (ending := _ENDING.search(urls.file_name(url))) is None:
+def check_extension(url: str) -> re.Match[str]:
+    if (extension := _EXTENSION.search(urls.file_name(url))) is None:
         raise ValueError(
             f"{urls.redact(url)} is not named like a Parquet, CSV, JSON Lines or JSON file. For a "
             'folder of them, pass a glob such as "scores/*.parquet". For shards, pass '
             "wids.ShardListDataset(shards)."
         )
-    return ending
+    return extension
 
 
 def is_csv(url: str) -> bool:
-    return check_ending(url)[1].lower() in ("csv", "tsv")
+    return check_extension(url)[1].lower() in ("csv", "tsv")
 
 
 def read_files(
@@ -137,7 +137,7 @@ def _fetch(url: str, store: Store) -> bytes:
 
 
 def _parse(url: str, data: bytes, key_names: Sequence[str]) -> pa.Table:
-    ending, compression = (part and part.lower() for part in check_ending(url).groups())
+    extension, compression = (part and part.lower() for part in check_extension(url).groups())
     if compression:
         stream = pa.input_stream(pa.py_buffer(data), _COMPRESSIONS[compression])
         most, parts = limits.max_expanded_bytes(len(data)), bytearray()
@@ -146,11 +146,11 @@ def _parse(url: str, data: bytes, key_names: Sequence[str]) -> pa.Table:
             if len(parts) > most:
                 raise ValueError(f"it expands past the limit of {most} bytes. Unpack it first")
         data = bytes(parts)
-    if ending in ("csv", "tsv"):
+    if extension in ("csv", "tsv"):
         return read_csv(data, key_names)
-    if ending in ("jsonl", "ndjson"):
+    if extension in ("jsonl", "ndjson"):
         return _read_json_lines(data)
-    if ending == "json":
+    if extension == "json":
         return _read_json(data, key_names[0])
     return pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
 

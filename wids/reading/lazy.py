@@ -11,7 +11,7 @@ from wids.member_file import MemberFile
 from wids.reading.assemble import as_samples
 from wids.rows.columns import Column, Identity, RawColumns
 from wids.rows.members import MemberPlace, ShardMember
-from wids.rows.plans import has_ending, leaving_out
+from wids.rows.plans import has_extension, leaving_out
 from wids.rows.shards import ShardRows
 
 
@@ -20,9 +20,9 @@ class LazyRows:
 
     selected = None
 
-    def __init__(self, whole: ShardRows, endings: tuple[str, ...]) -> None:
-        self.whole, self._endings = whole, endings
-        self._copied = leaving_out(endings, whole.fields)
+    def __init__(self, whole: ShardRows, extensions: tuple[str, ...]) -> None:
+        self.whole, self._extensions = whole, extensions
+        self._copied = leaving_out(extensions, whole.fields)
 
     def __len__(self) -> int:
         return len(self.whole)
@@ -33,7 +33,7 @@ class LazyRows:
 
     def gather(self, indices: Ints, fields: Choices | None = None) -> RawColumns:
         whole, fields = self.whole, fields or self.whole.fields
-        raw = whole.gather(indices, leaving_out(self._endings, fields))
+        raw = whole.gather(indices, leaving_out(self._extensions, fields))
         files: dict[str, dict[int, MemberFile]] = {}
         shapes: dict[tuple[str, ...], int] = {}
         shape_numbers = []
@@ -43,7 +43,7 @@ class LazyRows:
             shape = shard.plan(shard.index.shape_of(row), fields).fields
             shape_numbers.append(shapes.setdefault(shape, len(shapes)))
             for field in shape:
-                if has_ending(field, self._endings):
+                if has_extension(field, self._extensions):
                     reader = ShardMember(whole, MemberPlace(number, row, key, field))
                     files.setdefault(field, {})[at] = MemberFile(reader, key, field)
         if not files:

@@ -38,8 +38,8 @@ class Doubts:
         """A shard may well lack one field. Not all of them, or one that it has in a longer name."""
         present = list(dict.fromkeys(normal(_text(name)) for name in _names_in(shapes)))
         absent = [choice for choice in wanted if set(choice).isdisjoint(present)]
-        endings = tuple(f".{name}" for choice in absent for name in choice)
-        if len(absent) == len(wanted) or any(name.endswith(endings) for name in present):
+        extensions = tuple(f".{name}" for choice in absent for name in choice)
+        if len(absent) == len(wanted) or any(name.endswith(extensions) for name in present):
             missing = " ".join(map(";".join, absent))
             self._say(
                 "fields",

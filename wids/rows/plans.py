@@ -28,14 +28,14 @@ class Plan(NamedTuple):
     all_fields: tuple[str, ...]
 
 
-def leaving_out(endings: tuple[str, ...], fields: Choices | None) -> Choices:
-    """Choices whose plans are those of `fields`, less the members with these endings."""
-    return (*(fields or ()), (_LEFT_OUT, *endings))
+def leaving_out(extensions: tuple[str, ...], fields: Choices | None) -> Choices:
+    """Choices whose plans are those of `fields`, less the members with these extensions."""
+    return (*(fields or ()), (_LEFT_OUT, *extensions))
 
 
-def has_ending(field: str, endings: tuple[str, ...]) -> bool:
-    """Both "mp4" and "left.mp4" are endings of ".left.mp4"."""
-    return any(f".{normal(field)}".endswith(f".{ending}") for ending in endings)
+def has_extension(field: str, extensions: tuple[str, ...]) -> bool:
+    """Both "mp4" and "left.mp4" are extensions of ".left.mp4"."""
+    return any(f".{normal(field)}".endswith(f".{extension}") for extension in extensions)
 
 
 class Planner:
@@ -64,6 +64,6 @@ class Planner:
             for place, field in enumerate(shape)
             # Two raw names can decode to one text. The last counts, as it would in a dict.
             if (place in chosen if chosen else last_places[names[place]] == place)
-            and not has_ending(names[place], left_out)
+            and not has_extension(names[place], left_out)
         )
         return Plan(members, tuple(member.field for member in members), names)

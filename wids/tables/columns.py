@@ -12,7 +12,7 @@ PLACE_NAMES = ("__index__", "__shard__", "__shardindex__")
 OWN_NAMES = (KEY, *PLACE_NAMES)
 BYTES = "bytes"
 DOCUMENTS = ("json", "jsn", "mp", "msgpack", "msg", "cbor")
-"""The endings that a path can lead into."""
+"""The extensions that a path can lead into."""
 _VALUES = ("txt", "text", "cls", "cls2")
 
 
@@ -64,9 +64,9 @@ def stored_specs(named: dict[str, ColumnSpec]) -> list[ColumnSpec]:
     return [spec for spec in dict.fromkeys(named.values()) if not spec.is_place]
 
 
-def inner_ending(field: str) -> str:
+def inner_extension(field: str) -> str:
     """ "json" for "meta.json" and for "meta.json.gz"."""
-    return table.ending_of(table.split_gzip(field)[0])
+    return table.extension_of(table.split_gzip(field)[0])
 
 
 def _parse(name: str) -> ColumnSpec:
@@ -89,16 +89,16 @@ def _parse(name: str) -> ColumnSpec:
 
 
 def _problem(spec: ColumnSpec, field: str) -> str:
-    codec, ending = table.codec_for(field), inner_ending(field)
+    codec, extension = table.codec_for(field), inner_extension(field)
     measures = (*(codec.measure.names if codec.measure else ()), BYTES)
     offered = ", ".join(f"{field}@{measure}" for measure in measures)
     if spec.measure:
         return "" if spec.measure in measures else f"that field offers only {offered}."
-    if ending in DOCUMENTS:
+    if extension in DOCUMENTS:
         return ""
     if spec.path:
         return f"a path leads into a field that ends in one of {', '.join(DOCUMENTS)}."
-    if codec.measure or (ending in table.CODECS and ending not in _VALUES):
+    if codec.measure or (extension in table.CODECS and extension not in _VALUES):
         return (
             f"a table holds text, numbers and documents. Ask for {offered}, or decode the field "
             f"with ds.column({field!r})."

@@ -11,7 +11,7 @@ import numpy as np
 from wids.codecs import formats, table
 from wids.codecs.measures import Measure
 from wids.reading.decode import drain
-from wids.tables.columns import DOCUMENTS, ColumnSpec, inner_ending
+from wids.tables.columns import DOCUMENTS, ColumnSpec, inner_extension
 from wids.tables.sweeping import MembersInPlace
 
 Members = list[bytes] | MembersInPlace
@@ -29,22 +29,22 @@ def column_values(field: str, data: Any, specs: Sequence[ColumnSpec]) -> list[li
 
     `data` is a list of bytes, or `MembersInPlace`.
     """
-    codec, ending = table.codec_for(field), inner_ending(field)
+    codec, extension = table.codec_for(field), inner_extension(field)
     if codec.measure:
         measured = _measured(codec.measure, data)
         return [measured[codec.measure.names.index(spec.measure)] for spec in specs]
     if table.split_gzip(field)[1]:
         data = _all(map(formats.decode_gzip, _copies(data)), len(data))
-    if ending == "json" and all(spec.path for spec in specs):
+    if extension == "json" and all(spec.path for spec in specs):
         try:
             return _from_json_objects(data, specs)
         except (ValueError, RecursionError):
             pass  # NaN, a list at the top, or damage: the full decoder deals with each
     data = _copies(data)
     codec = (
-        (table.ON_REQUEST | table.CODECS)[ending]
-        if ending in DOCUMENTS
-        else table.codec_for(ending)
+        (table.ON_REQUEST | table.CODECS)[extension]
+        if extension in DOCUMENTS
+        else table.codec_for(extension)
     )
     if codec.decode:
         pending = codec.decode_many(data) if codec.decode_many else map(codec.decode, data)

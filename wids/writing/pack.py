@@ -25,7 +25,7 @@ from wids.writing.writer import ShardWriter
 logger = logging.getLogger("wids.commands")
 
 LAYOUTS = ("auto", "classes", "names")
-_IMAGE_ENDINGS = tuple(f".{field}" for field in PHOTO_FIELDS)
+_IMAGE_EXTENSIONS = tuple(f".{field}" for field in PHOTO_FIELDS)
 
 
 class _SampleFiles(NamedTuple):
@@ -147,7 +147,7 @@ def _walk(folder: str, prefix: str, excluded: frozenset[str]) -> Iterator[str]:
 
 
 def _is_image(path: str) -> bool:
-    return path.lower().endswith(_IMAGE_ENDINGS)
+    return path.lower().endswith(_IMAGE_EXTENSIONS)
 
 
 def _is_image_folder(paths: list[str]) -> bool:
@@ -178,8 +178,8 @@ def _by_class(paths: list[str], classes: list[str]) -> Iterator[_SampleFiles]:
     taken: set[str] = set()
     for path in paths:
         if "/" in path and _is_image(path):
-            stem, ending = posixpath.splitext(path)
-            field = ending.lower().replace(".jpeg", ".jpg")
+            stem, extension = posixpath.splitext(path)
+            field = extension.lower().replace(".jpeg", ".jpg")
             yield _SampleFiles(
                 _free_key(stem, taken), {field: path}, labels[path.partition("/")[0]]
             )

@@ -1,4 +1,4 @@
-"""The endings that `also=` and `allow_pickle=` open, and the writer's side of them."""
+"""The extensions that `also=` and `allow_pickle=` open, and the writer's side of them."""
 
 import io
 import pickle
@@ -48,11 +48,11 @@ def test_webdataset_and_wids_read_each_others_values(field):
     np.testing.assert_equal(webdataset.autodecode.decoders[field](ours), value)
 
 
-def test_every_ending_of_webdataset_is_known():
+def test_every_extension_of_webdataset_is_known():
     webdataset = pytest.importorskip("webdataset")
     decoder = pickle.loads(pickle.dumps(decode(also="all", allow_pickle=True)))
-    endings = {*webdataset.autodecode.decoders, *webdataset.writer.default_handlers}
-    assert [ending for ending in endings if not decoder.codec(ending).decode] == []
+    extensions = {*webdataset.autodecode.decoders, *webdataset.writer.default_handlers}
+    assert [extension for extension in extensions if not decoder.codec(extension).decode] == []
 
 
 @pytest.mark.parametrize("field", ["id", "class", "msg", "image"])
@@ -61,7 +61,7 @@ def test_text_under_an_ordinary_word_stays_text(field):
 
 
 @pytest.mark.parametrize("also, words", [("mp4", "decoders="), ("pkl", "allow_pickle=True")])
-def test_an_ending_that_also_cannot_take(also, words):
+def test_an_extension_that_also_cannot_take(also, words):
     with pytest.raises(ValueError, match=words):
         decode(also=also)
 
