@@ -113,3 +113,22 @@ def test_closing_lets_go_of_its_shards(tmp_path, taken):
     assert taken[-1] and source()
     ds.close()
     assert source() is None
+
+
+def test_the_time_to_prepare_it_is_no_pause(tmp_path, taken, monkeypatch):
+    """With thousands of shards that takes milliseconds, and a pause has them all checked again."""
+    now = [1.0]
+
+    def slowly(*arguments):
+        now[0] += 2 * open_shards.PAUSE_SECONDS
+        return quick_batches.QuickBatches(*arguments)
+
+    monkeypatch.setattr(open_shards, "monotonic", lambda: now[0])
+    monkeypatch.setattr(open_shards, "_ROUND_SECONDS_PER_SHARD", 1)
+    monkeypatch.setattr(open_shards, "QuickBatches", slowly)
+    ds = ShardListDataset(write_tar(tmp_path / "x.tar", captions(b"a cat")), io="read")
+    ds[0]
+    now[0] += 1
+    for _ in range(3):
+        settled(ds, [0])
+    assert now[0] == pytest.approx(2 + 2 * open_shards.PAUSE_SECONDS)

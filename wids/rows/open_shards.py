@@ -8,6 +8,7 @@ of it. Between looks, `sources.proof` still keeps wrong bytes from being returne
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from time import monotonic
 from typing import TypeVar
@@ -29,6 +30,13 @@ _ROUND_SECONDS_PER_SHARD = 0.0004
 _MAX_ROUND_SECONDS = 1.0
 
 
+@dataclass
+class _ShortCut:
+    batches: QuickBatches | None = None
+    shard_count: int = 0
+    """How many shards had been checked when `batches` was made."""
+
+
 class OpenShards:
     """Needs no lock: a race opens a shard twice, and a shard lasts as long as a reader holds it."""
 
@@ -42,10 +50,9 @@ class OpenShards:
         self.quick: dict[int, Shard] = {}
         """Those checked in this round that single reads may use with no further call."""
         self.quick_until = 0.0
-        self._batches: QuickBatches | None = None
-        self._batches_state = object()
-        """Replaced whenever a `QuickBatches` made earlier may hold a shard that is out of date."""
-        self._checked_before = self._checked_in_batches = 0
+        self._short_cut = _ShortCut()
+        """Replaced when a shard may be out of date, so that a slow thread fills in the old one."""
+        self._checked_at_last_batch = 0
         self._last_use = self._round_ends = 0.0
         self.accesses = self.opened = 0
         self.are_all_mapped = True
@@ -77,20 +84,18 @@ class OpenShards:
     def quick_batches(self) -> QuickBatches | None:
         """Over this round's shards. Making it pays once batches have stopped adding to them."""
         self.start_read()
-        state, count = self._batches_state, len(self._checked)
-        if count == self._checked_before != self._checked_in_batches:
-            self._checked_in_batches = count
-            self._batches = QuickBatches(self._checked.copy(), self._opener.rules.codec)
-            if state is not self._batches_state:  # another thread came in between
-                self._batches = None
-        self._checked_before = count
-        return self._batches
+        short_cut, count = self._short_cut, len(self._checked)
+        if count == self._checked_at_last_batch != short_cut.shard_count:
+            short_cut.shard_count = count
+            short_cut.batches = QuickBatches(self._checked.copy(), self._opener.rules.codec)
+            self.end_read()  # with thousands of shards, that took longer than a pause
+        self._checked_at_last_batch = count
+        return short_cut.batches
 
     def start_read(self) -> None:
         now = monotonic()
         if now > self._round_ends or now > self._last_use + PAUSE_SECONDS:
-            self._checked, self.quick = {}, {}
-            self._forget_batches()
+            self._checked, self.quick, self._short_cut = {}, {}, _ShortCut()
             length = min(len(self.shards) * _ROUND_SECONDS_PER_SHARD, _MAX_ROUND_SECONDS)
             self._round_ends = now + length
         self._last_use = now
@@ -131,11 +136,7 @@ class OpenShards:
         for number in list(numbers):
             for shards in (self.shards, self._checked, self.quick):
                 shards.pop(number, None)
-            self._forget_batches()
-
-    def _forget_batches(self) -> None:
-        self._batches_state = object()
-        self._batches, self._checked_in_batches = None, 0
+            self._short_cut = _ShortCut()
 
     def _recheck(self, number: int, for_reading: bool) -> Shard | None:
         shard, checked = self.shards.get(number), self._checked
