@@ -3,12 +3,14 @@
 import multiprocessing
 import os
 import random
+import signal
 import threading
 
 import pytest
+from helpers import require
 from large_members import read_at, video, write_videos
 
-from wids import DownloadError, ShardError, WidsError
+from wids import DownloadError, ShardError, ShardListDataset, WidsError, create_descriptor
 from wids.remote import lanes
 from wids.remote.host import max_connections
 from wids.waiting import wait_until
@@ -151,6 +153,32 @@ def test_closing_gives_back_the_connections(after_a_seek):
     assert lanes.connections()._value <= max_connections() - 2
     file.close()
     assert wait_until(lambda: lanes.connections()._value == max_connections(), "", 20)
+
+
+def test_ctrl_c_gives_back_the_connections_of_a_read(after_a_seek):
+    file, gate = after_a_seek()
+
+    def interrupt():
+        if gate.holds(4):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        threading.Thread(target=interrupt).start()
+        file.read(8 << 20)
+    file.close()
+    assert wait_until(lambda: lanes.connections()._value == max_connections(), "", 10)
+
+
+@pytest.mark.parametrize("md5", [True, False])
+def test_closing_files_early_keeps_to_the_four_connections_of_ftp(folder, md5):
+    create_descriptor(folder, folder / "d.json", md5=md5)
+    with require("file_servers").Ftp(folder) as ftp:
+        ds = ShardListDataset(f"{ftp.url}/d.json", remote="range")
+        for _ in range(8):
+            with ds.open(0, "mp4") as file:
+                assert read_at(file, SEEK, KEYFRAME) == DATA[SEEK:][:KEYFRAME]
+                assert b"".join(file.read(1 << 18) for _ in range(16)) in DATA
+        assert len(ftp.connections) <= 4
 
 
 @pytest.mark.parametrize("md5", [True, False])

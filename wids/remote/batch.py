@@ -70,12 +70,17 @@ class Batch:
 
     def _take_started(self) -> _Failures:
         failed = []
-        for number, started in self._started.items():
-            request = self._requests[number]
-            try:
-                request.accept(*started.result(f"a reply from {request.origin.host.name}"))
-            except DownloadError as error:
-                failed.append((number, error))
+        try:
+            for number, started in self._started.items():
+                request = self._requests[number]
+                try:
+                    request.accept(*started.result(f"a reply from {request.origin.host.name}"))
+                except DownloadError as error:
+                    failed.append((number, error))
+        except BaseException:  # such as Ctrl-C, after which nobody takes the other replies
+            for started in self._started.values():
+                started.cancel()
+            raise
         return failed
 
     async def _round(self, hosts: list[Host], most_lanes: int) -> _Failures:

@@ -44,6 +44,7 @@ _chained = per_process(dict[str, tuple[Any, str]])
 
 class BlockingOrigin(FsspecOrigin):
     most_requests = _MAX_CONNECTIONS
+    can_cancel = False
 
     async def call(self, method: str, *arguments: Any, **options: Any) -> Any:
         def work(file_system: Any) -> Any:

@@ -71,6 +71,8 @@ class Origin(ABC):
 
     most_requests: int | None = None
     """How many calls its back end can have in flight, if that has a limit of its own."""
+    can_cancel = True
+    """Whether cancelling a call frees its connection. A blocking call runs on in its thread."""
     tags_ranges = False
     """Whether `read_range` tells the tag that `version` would."""
     writes_in_commits = False

@@ -40,12 +40,12 @@ class InFlight:
                 run.append((start, position := end))
         return run
 
-    def take(self, stretch: Stretch) -> "StartedRange":
-        return self._started().pop(stretch)
+    def take(self, stretch: Stretch) -> "StartedRange | None":
+        return self._started().pop(stretch, None)
 
     def close(self) -> None:
         self._cancel(self._started())
 
     def _cancel(self, stretches: Iterable[Stretch]) -> None:
         for stretch in list(stretches):
-            self.take(stretch).cancel()
+            self._started().pop(stretch).cancel()

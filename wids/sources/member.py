@@ -49,7 +49,9 @@ class MemberBlocks:
         self._header_start = max(0, self._start - _HEADER_BYTES)
         self._header = b""
         self._tag: str | None = None
-        self._proof_takes_request = False
+        self._sends_ahead = not isinstance(source, FileSource) and source.can_cancel()
+        self._waits_for_all = not self._sends_ahead
+        """Whether a read waits for its read-ahead too. It does where each proof costs a request."""
         self._handle: object = None
         self._in_flight = InFlight()
         is_wanted = not isinstance(source, FileSource) or source.checks_all
@@ -59,10 +61,10 @@ class MemberBlocks:
     def open(self) -> Opened:
         if not isinstance(self._source, FileSource) and not self.is_hashed:
             self._tag = self._source.tag_unless_in_replies()
-            self._proof_takes_request = self._tag is not None
+            self._waits_for_all |= self._tag is not None
         self._ask_for(stretches := self._read_ahead.on_opening())
         pieces = self._read(stretches)
-        self._proof_takes_request |= self._tag == ""
+        self._waits_for_all |= self._tag == ""
         # A cached copy that is evicted stays readable only while it is open.
         self._handle = getattr(self._source, "handle", None)
         return Opened(self._read_ahead.size, pieces)
@@ -72,8 +74,7 @@ class MemberBlocks:
         more = self._read_ahead.on_reading(start, end, run_bytes, run[-1][1] if run else start)
         self._ask_for(more)
         run += more
-        # Where proof costs a round trip, one proof serves for all that was asked for.
-        pieces = self._read([each for each in run if each[0] < end or self._proof_takes_request])
+        pieces = self._read([each for each in run if each[0] < end or self._waits_for_all])
         self._in_flight.trim()
         if len(pieces) == 1:
             return pieces[0]
@@ -84,7 +85,7 @@ class MemberBlocks:
         self._in_flight.close()
 
     def _ask_for(self, stretches: Sequence[Stretch]) -> None:
-        if stretches and not isinstance(self._source, FileSource):
+        if stretches and self._sends_ahead and not isinstance(self._source, FileSource):
             started = self._source.start_stretches(self._in_shard(stretches))
             self._in_flight.add(dict(zip(stretches, started, strict=True)))
 
@@ -99,7 +100,7 @@ class MemberBlocks:
         source, offset, in_shard = self._source, self._start, self._in_shard(stretches)
         if not isinstance(source, FileSource):
             started = list(map(self._in_flight.take, stretches))
-            read, tags = source.finish_stretches(in_shard, started, self._prove)
+            read, tags = source.read_stretches(in_shard, started, self._prove)
         else:
             read, tags = [source.read_stretch(*stretch) for stretch in in_shard], set()
             for (start, _), data in zip(in_shard, read, strict=True):
@@ -138,9 +139,7 @@ class MemberBlocks:
             if self._tag is None:
                 self._tag = min(tags)
             is_same = tags == {self._tag} and (
-                bool(self._tag)
-                or source.finish_stretches([stretch], source.start_stretches([stretch]))[0]
-                == [self._header]
+                bool(self._tag) or source.read_stretches([stretch], [None])[0] == [self._header]
             )
         else:
             # A writer that maps the file leaves its times as they were for a while.

@@ -11,7 +11,7 @@ from wids.errors import WidsError
 from wids.forking import delay_fork
 from wids.index.stored import ShardIndex, member_check
 from wids.ref import ShardRef
-from wids.remote.batch import Accept, RangeRequest, StartedRange, start_range
+from wids.remote.batch import RangeRequest, StartedRange, start_range
 from wids.remote.origin import DamagedError, DamagedShardError, NoRangesError, Version
 from wids.sources.read_ahead import Stretch
 from wids.sources.source import Span, SpanTable, StaleError, pieces
@@ -56,20 +56,28 @@ class RangedSource:
         values = _fetch(dict(table.by_source(sources)), len(table.starts))
         RangedSource._advised = dict(zip(_members(sources, table), values, strict=True))
 
+    def can_cancel(self) -> bool:
+        """Whether it is safe to start requests that may never be finished."""
+        return self._store.remote.origin(self.ref.url).can_cancel
+
     @delay_fork()
     def start_stretches(self, stretches: Sequence[Stretch]) -> list[StartedRange]:
         """Send a request for each of these parts of the shard, in order, and wait for none."""
         origin = self._store.remote.origin(self.ref.url)
-        self._charge(len(stretches), sum(end - start for start, end in stretches))
+        self._charge_for(stretches)
         return [start_range(origin, *stretch) for stretch in stretches]
 
-    def finish_stretches(
+    def read_stretches(
         self,
         stretches: Sequence[Stretch],
-        started: Sequence[StartedRange],
+        started: Sequence[StartedRange | None],
         prove: Callable[[int, bytes], None] = lambda start, data: None,
     ) -> tuple[list[bytes], set[str]]:
-        """Their bytes, and the replies' ETags. What fails, or `prove` refuses, is asked again."""
+        """Their bytes, and the replies' ETags. What fails, or `prove` refuses, is asked again.
+
+        `started` has each one's request from `start_stretches`, or None to send it now.
+        """
+        self._charge_for([each for each, sent in zip(stretches, started, strict=True) if not sent])
         origin = self._store.remote.origin(self.ref.url)
         values, tags = [b""] * len(stretches), set()
 
@@ -104,10 +112,13 @@ class RangedSource:
             for place in places:
                 values[rows[place]] = data[spans[place][0] - first : spans[place][1] - first]
 
-        return self._charged(
-            (first, last, partial(accept, first, last, places))
+        origin = self._store.remote.origin(self.ref.url)
+        requests = [
+            RangeRequest(origin, first, last, partial(accept, first, last, places))
             for first, last, places in self.pieces(spans)
-        )
+        ]
+        self._charge_for([(request.start, request.end) for request in requests])
+        return requests
 
     def pieces(self, spans: Sequence[Span]) -> Iterable[tuple[int, int, list[int]]]:
         """The start and end of each request, and the places in `spans` of the members in it."""
@@ -124,11 +135,9 @@ class RangedSource:
             f"{self.ref.label} does not match its index: {found}. {self.ref.REPAIR}"
         )
 
-    def _charged(self, wanted: Iterable[tuple[int, int, Accept]]) -> list[RangeRequest]:
-        origin = self._store.remote.origin(self.ref.url)
-        requests = [RangeRequest(origin, *each) for each in wanted]
-        self._charge(len(requests), sum(request.end - request.start for request in requests))
-        return requests
+    def _charge_for(self, stretches: Sequence[Stretch]) -> None:
+        if stretches:
+            self._charge(len(stretches), sum(end - start for start, end in stretches))
 
     def _check_reply(self, start: int, end: int, data: bytes, version: Version) -> None:
         if version.size not in (None, self._about.shard_bytes):
