@@ -195,6 +195,32 @@ def test_looking_ahead_opens_no_cached_shard_and_raises_nothing_early(tmp_path, 
     assert ds.table("cls").num_rows == 9 and ds.sample_rows.whole.opened == opened
 
 
+def test_a_shard_cut_during_a_long_look_ahead_is_an_error_and_no_signal(tmp_path):
+    shards = [write_tar(tmp_path / f"{n}.tar", [(f"{n}.cls", b"1")]) for n in range(6)]
+    program = """
+        import os, sys, time, wids
+        from wids.tables import brief, table
+
+        now, pages_read, extract = 0, table.pages_read, table.extract
+        brief.monotonic, brief.usable_cores = lambda: now, lambda: 2
+
+        def open_slowly(shard, specs):
+            global now
+            if shard.first == 4:
+                now += 60
+                os.truncate(sys.argv[4], 0)
+            return pages_read(shard, specs)
+
+        table.pages_read = open_slowly
+        table.extract = lambda *a, **k: time.sleep(0.05) or extract(*a, **k)
+        try:
+            wids.ShardListDataset(sys.argv[1:]).table("cls")
+        except wids.ShardError as error:
+            print(error)
+    """
+    assert "3.tar" in run_python(program, *shards).stdout
+
+
 def test_a_thread_that_is_stuck_in_its_turn_holds_up_no_other():
     def take_a_turn():
         with taking_turns(), out_of_turn():

@@ -30,6 +30,7 @@ def while_brief(
     `pages_of` gives places in `arena.SHARDS` that `work` is going to read.
     """
     behind, looked_to, has_second_core = 0.0, 0, usable_cores() > 1
+    most_behind = _ALLOWED_DELAYS * _BRIEF_SECONDS
     with ThreadPool(1) as pool:
         for at, number in enumerate(numbers):
             began = monotonic()
@@ -38,10 +39,13 @@ def while_brief(
             if has_second_core and looked_to <= at + ahead:
                 first = max(looked_to, at + 1)
                 looked_to = first + ahead
-                if pages := [part for each in numbers[first:looked_to] for part in pages_of(each)]:
+                pages = [part for each in numbers[first:looked_to] for part in pages_of(each)]
+                # After a long look, the first shard's `stat` is old. If it was cut since, touching
+                # its pages would be a SIGBUS.
+                if pages and monotonic() - began <= most_behind:
                     # Backward, so that `work` shares the faults if it catches up.
                     pool.submit(arena.SHARDS.words.take, np.concatenate(pages)[::-1] >> 3)
             yield work(number)
             behind = max(0.0, behind + monotonic() - began - _BRIEF_SECONDS)
-            if behind > _ALLOWED_DELAYS * _BRIEF_SECONDS:
+            if behind > most_behind:
                 return
