@@ -193,6 +193,14 @@ def test_other_samplers_get_torchs_own_generator():
         assert joined(batches) == indices
 
 
+def test_a_batch_size_that_grows_in_mid_epoch_takes_effect():
+    batches, sizes = data.BatchSampler(wids.ChunkedSampler(range(20)), 2, False), []
+    for batch in batches:
+        sizes.append(len(batch))
+        batches.batch_size += 2
+    assert sizes == [2, 4, 6, 8]
+
+
 def test_a_torchdata_with_other_private_names_resumes(monkeypatch):
     def hidden_from_wids(loader, name):
         caller = inspect.currentframe().f_back.f_globals["__name__"]

@@ -8,7 +8,6 @@ ours, the wrapper returns what torch returns.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from copy import copy
 from functools import cache, wraps
 from itertools import islice
 from typing import Any
@@ -49,6 +48,17 @@ class BatchedPass(Iterator[list[int]]):
             pass
 
 
+class _OverPass:
+    """A `BatchSampler` whose sampler is one pass. No copy: a loop may change the batch size."""
+
+    def __init__(self, batch_sampler: Any) -> None:
+        self._batch_sampler = batch_sampler
+        self.sampler = iter(batch_sampler.sampler)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batch_sampler, name)
+
+
 @cache
 def expose_state_through_batch_sampler(our_iter: Callable[[Any], Iterator[Any]]) -> None:
     """Make torch's `BatchSampler` return a `BatchedPass` if its sampler uses `our_iter`."""
@@ -66,8 +76,7 @@ def expose_state_through_batch_sampler(our_iter: Callable[[Any], Iterator[Any]])
         # Accelerate's dispatcher saves too late, and corrects only the loader's count of batches.
         if frameworks.accelerate_is_dispatching():
             return torch_iter(self)
-        over_pass = copy(self)
-        over_pass.sampler = iter(self.sampler)
+        over_pass = _OverPass(self)
         return BatchedPass(over_pass.sampler, torch_iter(over_pass))
 
     batch_sampler.__iter__ = iterate
