@@ -207,9 +207,8 @@ def test_derive_resumes_only_on_the_same_values(here):
         ds = ShardListDataset([write_tar("a.tar", [("0.txt", caption)])])
         if joined:
             ds = ds.join(pa.table({"key": ["0"], "note": [joined]}))
-        return wids.derive(ds, lambda x: {"up.txt": str(x).upper()}, f"side-{bool(joined)}")[0][
-            ".up.txt"
-        ]
+        side = wids.derive(ds, lambda x: {"up.txt": str(x).upper()}, f"side-{bool(joined)}")
+        return side[0][".up.txt"]
 
     first = upper(b"cat")
     assert upper(b"cat") == first  # written anew, with the same bytes
@@ -247,6 +246,19 @@ def test_derive_resumes_with_a_random_function_and_with_a_rewritten_one(ds, batc
     Path("side/shard-003.tar").unlink()
     wids.derive(ds, lambda given: noisy(given), "side", batch_size=batch_size)
     assert members_of("side")[:2] == before[:2] and len(members_of("side")) == 3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(20))
+def test_derive_resumes_with_a_function_that_seldom_varies(here, seed):
+    ds = ShardListDataset([write_tar("a.tar", [(f"{n}.txt", b"cat") for n in range(8)])])
+    rng = np.random.default_rng(seed)
+
+    def drop_some_captions(sample):
+        return {"new.txt": "" if rng.random() < 0.1 else sample[".txt"]}
+
+    first = wids.derive(ds, drop_some_captions, "side").column("new.txt")
+    assert wids.derive(ds, drop_some_captions, "side").column("new.txt") == first
 
 
 def test_derive_refuses_keys_that_other_samples_have(here):

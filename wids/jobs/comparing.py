@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 Fields = Mapping[str, bytes]
 
+_MOST_RUNS = 8
+"""Two would often agree by chance, as when a function drops one caption in ten."""
+
 
 class Difference(NamedTuple):
     text: str
@@ -18,24 +21,33 @@ class Difference(NamedTuple):
 def difference(
     keys: Sequence[str], stored: Sequence[Fields], derive: Callable[[], Sequence[Fields]]
 ) -> Difference | None:
-    """How `derive()` differs from `stored`. What differs between two calls of it does not count."""
-    if (new := derive()) == stored:
-        return None
-    again = derive()
-    old_names, names, names_again = ([sorted(f) for f in run] for run in (stored, new, again))
-    if names == names_again and (rows := _unequal(old_names, names)):
-        row = rows[0]
-        text = f"{keys[row]!r} has the fields {old_names[row]}, but the function gives {names[row]}"
+    """How `derive()` differs from `stored`. What differs between calls of it does not count."""
+    runs = [derive()]
+    while (found := _steady_difference(keys, stored, runs)) and len(runs) < _MOST_RUNS:
+        runs.append(derive())
+    return found
+
+
+def _steady_difference(
+    keys: Sequence[str], stored: Sequence[Fields], runs: list[Sequence[Fields]]
+) -> Difference | None:
+    names = [[sorted(fields) for fields in run] for run in (stored, *runs)]
+    if rows := _changed_rows(*names):
+        old, new = names[0][rows[0]], names[1][rows[0]]
+        text = f"{keys[rows[0]]!r} has the fields {old}, but the function gives {new}"
         return Difference(text, len(rows) == len(keys))
-    for field in dict.fromkeys(field for each in names for field in each):
-        values = [[each.get(field) for each in run] for run in (stored, new, again)]
+    for field in dict.fromkeys(field for each in names[1] for field in each):
+        values = [[each.get(field) for each in run] for run in (stored, *runs)]
         sizes = [[data and len(data) for data in run] for run in values]
-        for what, (old, first, second) in ("size", sizes), ("value", values):
-            if first == second and (rows := _unequal(old, first)):
+        for what, measured in ("size", sizes), ("value", values):
+            if rows := _changed_rows(*measured):
                 text = f"the function gives another {what} for {field!r} of {keys[rows[0]]!r}"
                 return Difference(text, False)
     return None
 
 
-def _unequal(one: Sequence[object], other: Sequence[object]) -> list[int]:
-    return [row for row, pair in enumerate(zip(one, other, strict=True)) if pair[0] != pair[1]]
+def _changed_rows(old: Sequence[object], new: Sequence[object], *again: object) -> list[int]:
+    """No row counts as changed unless all the new runs agree."""
+    if any(run != new for run in again):
+        return []
+    return [row for row, pair in enumerate(zip(old, new, strict=True)) if pair[0] != pair[1]]

@@ -62,7 +62,7 @@ def derive(
     work = _Deriver(unselected(dataset), function, batch_size, output)
     stored = set(map(output.url_of, present))
     kept = [job for job in jobs if job.url in stored][:1]
-    for doubt in filter(None, run_jobs(work.try_again, kept, executor, "Comparing")):
+    for doubt in filter(None, run_jobs(work.compare_stored, kept, executor, "Comparing")):
         warnings.warn(doubt, stacklevel=2)
     entries = run_jobs(work, jobs, executor, "Deriving")
     output.delete_drafts()
@@ -127,7 +127,7 @@ class _Deriver:
         self._check_origin(job, keys)
         return self.output.entry_of(job.url, job.url)
 
-    def try_again(self, job: Job) -> str:
+    def compare_stored(self, job: Job) -> str:
         """Compare a stored shard's first results with the function's. Gives a warning, or ""."""
         keys = self.dataset.sample_rows.keys(job.indices)
         self._check_origin(job, keys)
