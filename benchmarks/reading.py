@@ -34,6 +34,12 @@ def _among(sides, *names):
     return {name: ask for name, ask in sides.items() if library_of(name) in (OURS, *names)}
 
 
+def _touch(sides):
+    """Read every sample again, the quick libraries last."""
+    for ask in reversed(sides.values()):
+        ask("touch")
+
+
 def _fastest(rates, peers):
     return max(peers, key=lambda peer: rates.get(peer, 0))
 
@@ -49,8 +55,10 @@ def _against_all(measure, rates, targets, shown=(OLD, "bagz")):
 
 def small_samples(bench):
     with _everyone(bench, "small") as sides:
-        single, batches = race(sides, "single", 10_240), race(sides, "batches", 10_240)
-        with_bagz = _among(sides, "bagz")
+        # Loading so many libraries takes minutes, in which a virtual machine drops idle pages.
+        _touch(sides)
+        single, batches = race(sides, "single", 25_600), race(sides, "batches", 25_600)
+        _touch(with_bagz := _among(sides, "bagz"))
         columns, large = (race(with_bagz, way, 102_400) for way in ("columns", "large_columns"))
         labels = race(_among(sides, "granular"), "labels", 25_600)
         first_columns = race(with_bagz, "columns", 25_600, first_touch=True)
@@ -76,7 +84,7 @@ def small_samples(bench):
         columns = race(_among(sides, RELEASE), "columns", 51_200)
         yield compared("Small, `batch`, decoded, against `default_collate`", columns, RELEASE, 3)
         for way, trial in [("`ds[i]`", "single"), ("`__getitems__`", "batches")]:
-            rates = race(sides, trial, 10_240)
+            rates = race(sides, trial, 25_600)
             yield detail(compared(f"Small, {way}, decoded", rates, RELEASE, None))
             yield compared(f"Small, {way}, decoded", rates, OLD, None)
 
