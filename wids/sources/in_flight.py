@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from wids.process import per_process
-from wids.sources.read_ahead import Stretch
+from wids.sources.source import Stretch
 
 if TYPE_CHECKING:  # local data never pays for its imports
     from wids.remote.batch import StartedRange

@@ -18,9 +18,9 @@ from wids.errors import ShardChangedError
 from wids.index.stored import BLOCK_BYTES, block_checks
 from wids.member_file import Opened, Piece
 from wids.sources.in_flight import InFlight
-from wids.sources.proof import FileSource, header_fits, long_name_fits
-from wids.sources.read_ahead import ReadAhead, Stretch
-from wids.sources.source import Span, StaleError
+from wids.sources.proof import FileSource, header_fits, long_name_fits, wrong_member
+from wids.sources.read_ahead import ReadAhead
+from wids.sources.source import Span, StaleError, Stretch
 from wids.tar.header import BLOCK
 
 if TYPE_CHECKING:  # local data never pays for its imports
@@ -129,7 +129,7 @@ class MemberBlocks:
             raise UnprovableError
         first, found = max(0, -at) // BLOCK_BYTES, block_checks(data, max(0, at), len(data))
         if self._hashes[first : first + len(found)].tolist() != found:
-            raise source.mismatch(f"the member at byte {start} is not the one that was indexed")
+            raise source.mismatch(wrong_member(start))
 
     def _prove_same_version(self, tags: set[str]) -> None:
         source, stretch = self._source, (self._header_start, self._start)

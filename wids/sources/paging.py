@@ -9,12 +9,12 @@ import sys
 from collections.abc import Callable
 from time import monotonic
 
-_COOLING_ADVICE = 512
-"""Prefetching goes on for this many pieces of advice after the disk was last at work."""
-_TRIAL_ADVICE = 32
+_CALLS_AFTER_ACTIVITY = 512
+"""Prefetching goes on for this many system calls after the process last read from a disk."""
+_CALLS_AT_START = 32
 """A process begins with this many, which shows whether its shards are in the page cache."""
-_ADVICE_BYTES = 128 << 10
-"""Linux reads no more than the device's read-ahead for one piece of advice."""
+_BYTES_PER_CALL = 128 << 10
+"""Linux reads no more than the device's read-ahead for one call."""
 _LOOK_SECONDS = 0.001
 
 if sys.platform == "win32":
@@ -33,7 +33,7 @@ else:
 class _Disk:
     def __init__(self) -> None:
         self._activity: int | None = None
-        self._advice_left = _TRIAL_ADVICE
+        self._calls_left = _CALLS_AT_START
         self._next_look = 0.0
 
     def is_cold(self) -> bool:
@@ -42,16 +42,16 @@ class _Disk:
             self._next_look = now + _LOOK_SECONDS
             earlier, self._activity = self._activity, _disk_activity()
             if earlier not in (None, self._activity):  # imports come before the first look
-                self._advice_left = _COOLING_ADVICE
-        return self._advice_left > 0
+                self._calls_left = _CALLS_AFTER_ACTIVITY
+        return self._calls_left > 0
 
     def prefetch(self, advise: Callable[[int, int], None], start: int, end: int) -> None:
         """Call `advise` with the start and the size of pieces that cover these bytes."""
-        for at in range(start & -mmap.PAGESIZE, end, _ADVICE_BYTES):
-            self._advice_left -= 1
-            advise(at, min(_ADVICE_BYTES, end - at))
-        if self._advice_left <= 0:
-            self._next_look = 0.0  # this advice may have set the disk to work
+        for at in range(start & -mmap.PAGESIZE, end, _BYTES_PER_CALL):
+            self._calls_left -= 1
+            advise(at, min(_BYTES_PER_CALL, end - at))
+        if self._calls_left <= 0:
+            self._next_look = 0.0  # these calls may have caused disk reads
 
 
 disk = _Disk()

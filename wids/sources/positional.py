@@ -20,13 +20,11 @@ from wids.ref import ShardRef
 from wids.sources import paging
 from wids.sources.copying import Memory
 from wids.sources.proof import FileSource, copy_and_prove
-from wids.sources.source import Span, SpanTable, StaleError, pieces
+from wids.sources.source import Span, SpanTable, StaleError, Stretch, pieces
 from wids.tar.header import BLOCK
 from wids.tar.offsets import OffsetReader
 
 T = TypeVar("T")
-Stretches = list[tuple[int, int]]
-"""The start and end of some parts of a file."""
 
 _GAP_BYTES = 4096
 _LARGE_BYTES = 16 << 10
@@ -74,7 +72,7 @@ class PositionalSource(FileSource):
     def read(self, spans: Sequence[Span]) -> list[bytes]:
         values, proven = [b""] * len(spans), True
         stretches = list(pieces(spans, _GAP_BYTES))
-        read = self._read_pieces([stretch[:2] for stretch in stretches])
+        read = self._read_stretches([stretch[:2] for stretch in stretches])
         for (first, _, places), piece in zip(stretches, read, strict=True):
             inside = [spans[place] for place in places]
             proven &= self.prove(inside, piece, first)
@@ -85,7 +83,7 @@ class PositionalSource(FileSource):
         return values
 
     def read_stretch(self, start: int, end: int) -> bytes:
-        (data,) = self._read_pieces([(start, end)])
+        (data,) = self._read_stretches([(start, end)])
         self._prove_unchanged_on_server()
         return data
 
@@ -96,8 +94,8 @@ class PositionalSource(FileSource):
             return _gather_large(sources, table)
         by_source, starts = _plan_reads(sources, table)
         read = [bytes(BLOCK)]
-        for pieces_read in _for_each(by_source, PositionalSource._read_pieces):
-            read += pieces_read
+        for of_source in _for_each(by_source, PositionalSource._read_stretches):
+            read += of_source
         buffer = b"".join([*read, bytes(BLOCK)])
         memory = Memory(buffer, np.frombuffer(buffer, "<u8"), len(buffer) - BLOCK)
         values, unproven = copy_and_prove(sources, table, memory, starts + BLOCK)
@@ -109,7 +107,7 @@ class PositionalSource(FileSource):
     def advise(sources: Sequence["PositionalSource"], table: SpanTable) -> None:
         _for_each(_plan_reads(sources, table)[0], lambda *_: None)
 
-    def _read_pieces(self, stretches: Stretches) -> list[bytes]:
+    def _read_stretches(self, stretches: list[Stretch]) -> list[bytes]:
         try:
             handle = self._open()
             read = [handle.read(first, last - first) for first, last in stretches]
@@ -125,7 +123,7 @@ class PositionalSource(FileSource):
         if mounts.is_network(self.file.device):
             self.prove_unchanged()
 
-    def _prefetch(self, stretches: Stretches) -> None:
+    def _prefetch(self, stretches: list[Stretch]) -> None:
         with suppress(OSError):  # the read will meet it again
             handle = self._open()
 
@@ -152,7 +150,7 @@ class PositionalSource(FileSource):
 
 def _plan_reads(
     sources: Sequence[PositionalSource], table: SpanTable
-) -> tuple[dict[PositionalSource, Stretches], Ints]:
+) -> tuple[dict[PositionalSource, list[Stretch]], Ints]:
     """`pieces` in NumPy, in whole blocks. Also gives each member's start in the joined pieces."""
     numbers = {source: number for number, source in enumerate(dict.fromkeys(sources))}
     # One axis for all the files, on which they lie far apart.
@@ -166,7 +164,7 @@ def _plan_reads(
     starts = table.starts + shift
     starts[order] += (sizes.cumsum() - sizes - firsts)[is_new.cumsum() - 1]
 
-    by_source: dict[PositionalSource, Stretches] = {source: [] for source in numbers}
+    by_source: dict[PositionalSource, list[Stretch]] = {source: [] for source in numbers}
     lists, offsets = list(by_source.values()), firsts & (1 << _FILE_BITS) - 1
     columns = (firsts >> _FILE_BITS).tolist(), offsets.tolist(), (offsets + sizes).tolist()
     for number, first, last in zip(*columns, strict=True):
@@ -178,7 +176,7 @@ def _gather_large(sources: Sequence[PositionalSource], table: SpanTable) -> list
     """Shard by shard, which spares the copy into one buffer."""
     values, groups = [b""] * len(table.starts), table.by_source(sources)
 
-    def read(source: PositionalSource, _: Stretches) -> None:
+    def read(source: PositionalSource, _: list[Stretch]) -> None:
         rows, spans = groups.get(source, ([], []))
         for row, value in zip(rows, source.read(spans), strict=True):
             values[row] = value
@@ -188,8 +186,8 @@ def _gather_large(sources: Sequence[PositionalSource], table: SpanTable) -> list
 
 
 def _for_each(
-    by_source: dict[PositionalSource, Stretches],
-    read: Callable[[PositionalSource, Stretches], T],
+    by_source: dict[PositionalSource, list[Stretch]],
+    read: Callable[[PositionalSource, list[Stretch]], T],
 ) -> list[T]:
     """Call `read` once the disk or the server has been asked for many sources' stretches.
 

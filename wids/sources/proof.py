@@ -105,6 +105,10 @@ def ends_fit(reader: OffsetReader, index: ShardIndex) -> bool:
     return not reader.read(padded(end), BLOCK).strip(b"\0")
 
 
+def wrong_member(start: int) -> str:
+    return f"the member at byte {start} is not the one that was indexed"
+
+
 class HashMismatchError(ShardError):
     """A member is not the one whose hash was published."""
 
@@ -140,9 +144,7 @@ class FileSource(ABC):
                     member_check(buffer, start - origin, end - origin, self.hashes_data)
                     != published
                 ):
-                    raise self.mismatch(
-                        f"the member at byte {start} is not the one that was indexed"
-                    )
+                    raise self.mismatch(wrong_member(start))
         return True
 
     def prove_unchanged(self) -> None:

@@ -13,8 +13,8 @@ from wids.index.stored import ShardIndex, member_check
 from wids.ref import ShardRef
 from wids.remote.batch import RangeRequest, StartedRange, start_range
 from wids.remote.origin import DamagedError, DamagedShardError, NoRangesError, Version
-from wids.sources.read_ahead import Stretch
-from wids.sources.source import Span, SpanTable, StaleError, pieces
+from wids.sources.proof import wrong_member
+from wids.sources.source import Span, SpanTable, StaleError, Stretch, pieces
 
 _GAP_BYTES = 16 << 10
 """Fetching this much that nobody wants is cheaper than another request."""
@@ -128,7 +128,7 @@ class RangedSource:
         """Check spans against `data`, which holds the shard from byte `origin` on."""
         for start, end, _, published in spans:
             if member_check(data, start - origin, end - origin, self.hashes_data) != published:
-                raise self.mismatch(f"the member at byte {start} is not the one that was indexed")
+                raise self.mismatch(wrong_member(start))
 
     def mismatch(self, found: str) -> DamagedShardError:
         return DamagedShardError(

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from wids.index.stored import BLOCK_BYTES
-
-Stretch = tuple[int, int]
+from wids.sources.source import Stretch
 
 _KEYFRAME_SHARE = 8
 """A read after a seek in a video is of a keyframe, and a clip is about this many times as long."""

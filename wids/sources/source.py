@@ -12,6 +12,8 @@ from wids.ints import Ints
 
 S = TypeVar("S")
 
+Stretch = tuple[int, int]
+"""The start and end of any run of bytes."""
 Span = tuple[int, int, bytes, int]
 """A member's start and end in its shard, and what proves it: its name, and its published hash."""
 

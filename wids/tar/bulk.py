@@ -95,7 +95,7 @@ def _checksums_hold(run: Run) -> Mask:
 
 
 def _hold_only_a_time(run: Run, headers: Ints) -> Mask:
-    """Which extensions are one pax record, "NN mtime=...", as WebDataset gives every member."""
+    """Which pax headers hold only "NN mtime=...". WebDataset writes one for every member."""
     sizes, starts = run.sizes[headers], (run.rows[headers] + 1) * BLOCK
     is_short = (sizes < len(_TIME_OPENINGS)) & (sizes >= len(b"NN mtime=\n"))
     sizes *= is_short
@@ -107,7 +107,7 @@ def _hold_only_a_time(run: Run, headers: Ints) -> Mask:
 
 
 def _find_long_names(run: Run, headers: Ints) -> tuple[Mask, Ints, Ints]:
-    """For each extension: is it understood, and where in `run.blocks` is its name, if any?"""
+    """For each extension header: is it understood, and where in `run.blocks` is its name?"""
     types, sizes = run.types[headers], run.sizes[headers]
     starts = (run.rows[headers] + 1) * BLOCK
     ends = starts + sizes
