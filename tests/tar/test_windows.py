@@ -10,7 +10,7 @@ import tarfile
 import threading
 
 import pytest
-from helpers import link, tar_bytes
+from helpers import link, run_python, tar_bytes
 
 from wids import MMIndexedTar, ShardError, ShardListDataset
 from wids.tar import windows
@@ -92,3 +92,32 @@ def test_a_scan_works_while_python_exits(tmp_path):
         "atexit.register(lambda: print(len(MMIndexedTar(sys.argv[1]))))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, path]).strip() == b"3000"
+
+
+def test_ctrl_c_just_after_any_lock_is_taken_leaves_no_hang(tmp_path):
+    (path := tmp_path / "x.tar").write_bytes(tar_bytes(small_members(300)))
+    run_python(
+        """
+        import itertools, sys, threading
+        from wids.tar import scan, windows
+        windows._MAX_WINDOW_BYTES, windows.usable_cores = 64 << 10, lambda: 2
+
+        def interrupt(frame, event, value):
+            if event == "return" and frame.f_code is threading.Condition.__enter__.__code__:
+                if next(locks) == chosen:
+                    raise KeyboardInterrupt
+
+        for chosen in itertools.count():
+            locks = itertools.count()
+            with open(sys.argv[1], "rb", buffering=0) as file:
+                try:
+                    sys.setprofile(interrupt)
+                    members = scan.scan(file, "x.tar")
+                    break
+                except KeyboardInterrupt:
+                    pass
+        assert chosen and len(members.spans) == 300
+        """,
+        str(path),
+        timeout=30,
+    )
