@@ -132,3 +132,16 @@ def test_the_time_to_prepare_it_is_no_pause(tmp_path, taken, monkeypatch):
     for _ in range(3):
         settled(ds, [0])
     assert now[0] == pytest.approx(2 + 2 * open_shards.PAUSE_SECONDS)
+
+
+def test_it_is_not_prepared_anew_for_each_further_shard(tmp_path, monkeypatch):
+    monkeypatch.setattr(open_shards, "_SHARDS_PER_BATCH", 2)
+    made, make = [], open_shards.QuickBatches
+    monkeypatch.setattr(open_shards, "QuickBatches", lambda *a: made.append(a) or make(*a))
+    ds = ShardListDataset([write_tar(tmp_path / f"{n}.tar", captions(b"a")) for n in range(30)])
+    for end in range(20, 31):
+        settled(ds, range(end))
+    assert not made
+    for _ in range(10):
+        settled(ds, range(30))
+    assert len(made) == 1

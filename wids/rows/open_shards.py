@@ -28,6 +28,8 @@ T = TypeVar("T")
 PAUSE_SECONDS = 0.001
 _ROUND_SECONDS_PER_SHARD = 0.0004
 _MAX_ROUND_SECONDS = 1.0
+_SHARDS_PER_BATCH = 100
+"""Preparing the short cut over this many shards takes about as long as it saves on one batch."""
 
 
 @dataclass
@@ -52,7 +54,7 @@ class OpenShards:
         self.quick_until = 0.0
         self._short_cut = _ShortCut()
         """Replaced when a shard may be out of date, so that a slow thread fills in the old one."""
-        self._checked_at_last_batch = 0
+        self._checked_at_last_batch = self._steady_batches = 0
         self._last_use = self._round_ends = 0.0
         self.accesses = self.opened = 0
         self.are_all_mapped = True
@@ -85,7 +87,9 @@ class OpenShards:
         """Over this round's shards. Making it pays once batches have stopped adding to them."""
         self.start_read()
         short_cut, count = self._short_cut, len(self._checked)
-        if count == self._checked_at_last_batch != short_cut.shard_count:
+        is_steady = count == self._checked_at_last_batch
+        self._steady_batches = self._steady_batches + 1 if is_steady else 0
+        if count != short_cut.shard_count and self._steady_batches > count // _SHARDS_PER_BATCH:
             short_cut.shard_count = count
             short_cut.batches = QuickBatches(self._checked.copy(), self._opener.rules.codec)
             self.end_read()  # with thousands of shards, that took longer than a pause
