@@ -44,7 +44,7 @@ class _Download:
         if size is not None:
             self.ref.check_size(size, DamagedShardError)
         self.md5 = hashlib.md5(usedforsecurity=False)
-        self.bar.total, self.bar.n = size or self.ref.filesize, 0
+        self.bar.restart(size or self.ref.filesize)
         self.draft.begin(size or self.ref.filesize or 0)
 
     def write(self, chunk: bytes) -> None:
