@@ -30,7 +30,7 @@ class Grid(NamedTuple):
     key_type: np.dtype[np.void]
     """A key with its NUL."""
 
-    def read(self, records: Ints) -> tuple[Ints, Ints, NDArray[np.uint64], bytes]:
+    def read(self, records: Ints) -> tuple[Ints, Ints, NDArray[np.uint64], NDArray[np.void]]:
         """Each member's start, end and name, and the raw keys. There must be members.
 
         `records` count in words of `arena.INDEXES`.
@@ -38,7 +38,7 @@ class Grid(NamedTuple):
         members, owners, places, key_mask, name_endings, key_type = self
         words, count = arena.INDEXES.words.take(records.take(owners) + places), len(members.owners)
         spans, keys = words.view(np.int64), words[2 * count :].reshape(count, -1)
-        raw_keys = np.ndarray(len(records), key_type, keys, 0, keys.strides[0]).tobytes()
+        raw_keys = np.ndarray(len(records), key_type, keys, 0, keys.strides[0])
         return spans[:count], spans[count : 2 * count], keys & key_mask | name_endings, raw_keys
 
 

@@ -54,8 +54,8 @@ def locate(shards: Sequence[Shard], indices: Ints, fields: Choices | None) -> Lo
 
 def locate_in(shard: Shard, indices: Ints, fields: Choices | None) -> Located:
     """`locate` for samples of one shard, with no Python work for each."""
-    count = len(indices)
-    return _locate([shard] * count, indices, fields, addresses_of([shard]).repeat(count, 1))
+    at = np.ndarray((len(Addresses._fields), len(indices)), np.int64, shard.addresses, 0, (8, 0))
+    return _locate([shard] * len(indices), indices, fields, at)
 
 
 def _locate(shards: Sequence[Shard], indices: Ints, fields: Choices | None, at: Ints) -> Located:
@@ -76,7 +76,7 @@ def _locate_regular(shards: Sequence[Shard], indices: Ints, plan: Plan, at: Ints
         firsts = rows * len(plan.all_fields) + at[_HASHES]
         hashes = arena.INDEXES.words.take(firsts.take(members.owners) + members.places)
     table = SpanTable(members.owners, starts, ends, at[_SOURCE].take(members.owners), names, hashes)
-    return Located(shards, indices, rows, [plan], None, members, table, lambda: keys, True)
+    return Located(shards, indices, rows, [plan], None, members, table, keys.tobytes, True)
 
 
 def _locate_any(

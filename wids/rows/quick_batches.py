@@ -66,7 +66,7 @@ class QuickBatches:
             self._example = None
             return None
         columns = {field: Column(values[part], None) for field, part in grid.members.fields.items()}
-        decode_keys = partial(keys_of, shards, indices, keys, self._codec)
+        decode_keys = partial(keys_of, shards, indices, keys.tobytes(), self._codec)
         return RawColumns(columns, [plan.fields], None, decode_keys, indices, rows, shards)
 
 

@@ -18,6 +18,7 @@ from wids.tables.columns import ColumnSpec
 from wids.tables.extract import Arrays, Beat
 
 _MAGIC = b"WIDSARRW"
+_STREAM_OPTIONS = pa.ipc.IpcWriteOptions()
 _SAVE_SECONDS = 1.0
 """The most work that a killed process loses, besides the shards that it was reading."""
 _SAVE_FILES = 16
@@ -113,8 +114,8 @@ def _file_name(spec: ColumnSpec) -> str:
 
 
 def _pack(array: pa.Array | pa.ChunkedArray) -> bytes:
-    table, sink = pa.table({"": array}), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
+    table, sink = pa.Table.from_arrays([array], [""]), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=_STREAM_OPTIONS) as writer:
         writer.write_table(table)
     return container.pack(_MAGIC, [sink.getvalue()])
 
