@@ -310,3 +310,27 @@ def test_a_rewrite_within_one_tick_of_the_file_systems_clock(tmp_path, monkeypat
         write_tar(tmp_path / "x.tar", [(f"{key}.txt", b"")])
         clock.written = int(clock.now * 100) * 10**7 + 1  # it ticks every 10 ms
         assert ShardListDataset(tmp_path / "x.tar").column("__key__") == [key]
+
+
+def test_the_sides_of_a_join_do_not_take_each_other_for_a_pause(tmp_path, monkeypatch):
+    def dataset(field):
+        return ShardListDataset(
+            [write_tar(tmp_path / f"{field}{n}.tar", [(f"{n}.{field}", b"1")]) for n in range(200)]
+        )
+
+    def slow_look(*arguments):
+        looks.append(arguments)
+        clock[0] += 1e-5
+        return has_changed(*arguments)
+
+    joined, clock, looks = dataset("cls").join(dataset("txt")), [time.monotonic() + 10], []
+    has_changed = ShardFile.has_changed
+    monkeypatch.setattr(ShardFile, "has_changed", slow_look)
+    for module in ("rows.open_shards", "rows.quick_batches", "sources.mapped"):
+        monkeypatch.setattr(f"wids.{module}.monotonic", lambda: clock[0])
+    for _ in range(5):
+        joined.batch(range(200))
+    assert len(looks) == 400
+    clock[0] += 0.002
+    joined.batch(range(200))
+    assert len(looks) == 800

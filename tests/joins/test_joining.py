@@ -367,3 +367,11 @@ def test_a_download_that_arrives_during_a_match_is_no_change(ds, here, monkeypat
         other = pa.table({"cls": range(12), "n": range(100, 112)})
         joined = ShardListDataset(f"{server.url}/d.json").join(other, on="cls")
         assert joined.column("n") == list(range(100, 112))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "uint64", "float16", "float32", "float64"])
+def test_a_batch_of_joined_numbers_is_its_samples_collated(tmp_path, dtype):
+    ds = ShardListDataset(write_tar(tmp_path / "x.tar", [(f"{key}.txt", b"") for key in KEYS]))
+    joined = ds.join(pa.table({"__key__": KEYS, "n": np.arange(12).astype(dtype)}))
+    column, collated = joined.batch([5, 2])["n"], np.array([joined[5]["n"], joined[2]["n"]])
+    assert column.tolist() == [5, 2] and column.dtype == collated.dtype

@@ -16,10 +16,10 @@ from wids.joins import replacing
 from wids.joins.source import field_names, in_groups, joins_of, sample_and_shard, table_with_joins
 from wids.joins.values import Values
 from wids.member_file import MemberFile
-from wids.rows.columns import Column
+from wids.reading.assemble import Stacked
+from wids.rows.columns import Column, RawColumns
 from wids.rows.rows import Rows
 from wids.rows.selection import Selection
-from wids.rows.shard import Shard
 
 _FEW_ROWS = 4
 """Up to this many values are quicker to get one by one than by `take`."""
@@ -82,7 +82,7 @@ class TableContents:
         for name in names:
             array = self._arrays[name]
             if (numbers := self._numbers.get(name)) is not None:
-                values = numbers.take(rows).tolist()
+                values = _as_numbers(numbers.take(rows))
             elif len(rows) <= _FEW_ROWS:
                 values = [_as_value(array[row]) for row in rows.tolist()]
             elif _holds_vectors(array.type):
@@ -179,7 +179,7 @@ class DatasetContents:
         if not names:
             return {}
         raw = self._rows.gather(rows, None if names == self.names else self._choices(names))
-        self._verify(rows, raw.indices, raw.shards)
+        self._verify(rows, raw)
         given = self._given
         return {given[own]: column for own, column in raw.columns.items() if own in given}
 
@@ -217,9 +217,9 @@ class DatasetContents:
     def _choices(self, names: Sequence[str]) -> Choices:
         return tuple((normal(self._own[name]),) for name in names)
 
-    def _verify(self, rows: Ints, in_whole: Ints, shards: Sequence[Shard]) -> None:
-        numbers = self._rows.whole.numbering.shards_of(in_whole)
-        if self._checksums.take(numbers).tolist() != [shard.checksum for shard in shards]:
+    def _verify(self, rows: Ints, raw: RawColumns) -> None:
+        numbers = self._rows.whole.numbering.shards_of(raw.indices)
+        if self._checksums.take(numbers).tobytes() != raw.checksums.tobytes():
             self._compare(rows)
 
     def _verify_unread(self, rows: Ints) -> None:
@@ -256,6 +256,13 @@ def present_in(values: list[Any]) -> Column:
     if len(places) == len(values):
         return Column(values, None)
     return Column([values[place] for place in places], places)
+
+
+def _as_numbers(array: NDArray[Any]) -> list[Any]:
+    """Python's numbers, with the array that collating them would make."""
+    values = Stacked(array.tolist())
+    values.whole = array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)
+    return list(values) if array.dtype == np.uint64 else values
 
 
 def _as_value(cell: pa.Scalar) -> Any:

@@ -38,10 +38,13 @@ class Side(Protocol):
     datasets: Sequence[Rows]
     """The side dataset, if it is one."""
 
-    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Matched]:
+    def locate(
+        self, numbers: Ints, shards: Sequence[Shard], indices: Ints, checksums: Ints | None = None
+    ) -> list[Matched]:
         """The matches of those samples that have one, for these versions of their shards.
 
         `numbers` are the places of `shards` in the list of shards. A shard may occur many times.
+        A caller that has their `checksums` as an array passes those too, which saves time.
         """
 
     def locate_one(self, number: int, shard: Shard, index: int) -> tuple[Contents, int] | None:

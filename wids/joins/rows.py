@@ -69,20 +69,30 @@ class Join:
         return indices
 
     def gather(self, indices: Ints, fields: Choices | None = None) -> RawColumns:
+        # Both sides make one read. If each took the other's time for a pause, it would look at
+        # its files again, and so keep the other doing the same.
+        sides = [rows.whole.open_shards for rows in self._side.datasets]
+        for side in sides:
+            side.start_read()
         raw, count = self._left.gather(indices, fields), len(indices)
         if not count:
             return raw
+        for side in sides:
+            side.end_read()
         numbers = self.whole.numbering.shards_of(indices)
 
         def read() -> merging.Columns:
             parts = [
                 (places, contents.gather(rows, self._wanted(contents, fields)))
-                for contents, places, rows in self._locate(numbers, raw.shards, indices)
+                for contents, places, rows in self._locate(
+                    numbers, raw.shards, indices, raw.checksums
+                )
                 if len(rows)
             ]
             return merging.placed(parts, count)
 
         joined = self._with_current_side(read)
+        self.whole.open_shards.end_read()
         if self._replaces:
             columns = merging.replaced(raw.columns, joined, count)
         else:
@@ -219,9 +229,11 @@ class Join:
         taken = set(map(normal, joined))
         return {name: value for name, value in own.items() if normal(name) not in taken} | joined
 
-    def _locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Matched]:
+    def _locate(
+        self, numbers: Ints, shards: Sequence[Shard], indices: Ints, checksums: Ints | None = None
+    ) -> list[Matched]:
         """`Side.locate`, where a sample with no match is an error unless such are kept."""
-        pieces = self._side.locate(numbers, shards, indices)
+        pieces = self._side.locate(numbers, shards, indices, checksums)
         if self._is_chained:
             self._check_still_equal(pieces, indices)
         if self._keeps_unmatched or sum(len(piece.rows) for piece in pieces) == len(indices):

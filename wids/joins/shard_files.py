@@ -67,7 +67,9 @@ class ShardFiles:
     def __reduce__(self) -> tuple[Any, ...]:
         return ShardFiles, self._arguments
 
-    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Matched]:
+    def locate(
+        self, numbers: Ints, shards: Sequence[Shard], indices: Ints, checksums: Ints | None = None
+    ) -> list[Matched]:
         by_number = dict(zip(numbers.tolist(), shards, strict=True))
         matched, pieces = self._matched(by_number), []
         for number, places in self._whole.numbering.by_shard(indices):

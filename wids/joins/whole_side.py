@@ -14,7 +14,7 @@ from wids.joins.matching import Matched, Matcher, Target
 from wids.joins.source import ShardsByNumber
 from wids.process import per_process
 from wids.rows.rows import Rows
-from wids.rows.shard import Shard
+from wids.rows.shard import Addresses, Shard, addresses_of
 from wids.sharing import Shared
 
 _lock = per_process(threading.Lock)
@@ -43,16 +43,20 @@ class WholeSide:
         self.is_remote = any(rows.layout.remote for rows in datasets)
         self._shared: Shared[_Matches | None] = Shared(None)
 
-    def locate(self, numbers: Ints, shards: Sequence[Shard], indices: Ints) -> list[Matched]:
-        present = [shard.checksum for shard in shards]
+    def locate(
+        self, numbers: Ints, shards: Sequence[Shard], indices: Ints, checksums: Ints | None = None
+    ) -> list[Matched]:
+        present = (
+            Addresses(*addresses_of(shards)).checksum if checksums is None else checksums
+        ).tobytes()
         while True:
             with _lock():
                 matches = self._shared.value
-                if matches and matches.checksums.take(numbers).tolist() == present:
+                if matches and matches.checksums.take(numbers).tobytes() == present:
                     rows = matches.rows.take(indices).astype(np.int64)
                     break
             self._match(dict(zip(numbers.tolist(), shards, strict=True)))
-        if not len(rows) or rows.min() >= 0:
+        if not np.count_nonzero(rows < 0):
             return [Matched(matches.target.contents, np.arange(len(rows)), rows)]
         places = np.flatnonzero(rows >= 0)
         return [Matched(matches.target.contents, places, rows[places])]

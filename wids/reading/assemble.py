@@ -130,6 +130,8 @@ def collate(values: list[Any], name: object, keys: Keys) -> Any:
 
 def collate_decoded(values: list[Any], name: object, keys: Keys) -> Any:
     """`collate` for a column with no `BytesIO` in it, where the first value often settles it."""
+    if type(values) is Stacked:
+        return values.whole
     kind = type(values[0]) if values else None
     if kind is int and (integers := packed_integers(values)) is not None:
         return integers

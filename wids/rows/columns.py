@@ -27,6 +27,8 @@ class RawColumns(NamedTuple):
     """As the whole list of shards counts them."""
     shard_indices: Ints
     shards: Sequence[Shard]
+    checksums: Ints
+    """Of those shards, as in `Addresses`."""
     has_files: bool = False
     """Whether some values may be a `MemberFile`, and not `bytes`."""
 

@@ -56,6 +56,7 @@ def gather(located: Located, codec: NameCodec) -> RawColumns:
         indices=located.indices,
         shard_indices=located.rows,
         shards=shards,
+        checksums=located.checksums,
     )
 
 

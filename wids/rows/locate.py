@@ -22,15 +22,16 @@ from wids.sources.source import SpanTable
 from wids.tar.members import join_names
 from wids.tar.names import NameCodec
 
-_REGULARITY, _SOURCE, _FIRST, _RECORDS, _HASHES = map(
-    Addresses._fields.index, ("regularity", "source", "first", "records", "hashes")
+_REGULARITY, _SOURCE, _FIRST, _RECORDS, _HASHES, _CHECKSUM = map(
+    Addresses._fields.index, ("regularity", "source", "first", "records", "hashes", "checksum")
 )
 
 
 class Located(NamedTuple):
-    """Where the wanted members of some samples are. `shards` has one item for each sample."""
+    """Where the wanted members of some samples are. The first four have an item for each sample."""
 
     shards: Sequence[Shard]
+    checksums: Ints
     indices: Ints
     rows: Ints
     """Each sample's place in its shard."""
@@ -76,7 +77,9 @@ def _locate_regular(shards: Sequence[Shard], indices: Ints, plan: Plan, at: Ints
         firsts = rows * len(plan.all_fields) + at[_HASHES]
         hashes = arena.INDEXES.words.take(firsts.take(members.owners) + members.places)
     table = SpanTable(members.owners, starts, ends, at[_SOURCE].take(members.owners), names, hashes)
-    return Located(shards, indices, rows, [plan], None, members, table, keys.tobytes, True)
+    return Located(
+        shards, at[_CHECKSUM], indices, rows, [plan], None, members, table, keys.tobytes, True
+    )
 
 
 def _locate_any(
@@ -124,7 +127,9 @@ def _locate_any(
         bounds = zip(shards, firsts.tolist(), (firsts + (row_words[1] >> 32)).tolist(), strict=True)
         return join_names([bytes(shard.index.buffer[start:end]) for shard, start, end in bounds])
 
-    return Located(shards, indices, rows, plans, plan_numbers, members, table, raw_keys, False)
+    return Located(
+        shards, at.checksum, indices, rows, plans, plan_numbers, members, table, raw_keys, False
+    )
 
 
 def _plans(

@@ -37,12 +37,12 @@ class QuickBatches:
         fit = {number: shard for number, shard in shards.items() if _is_fit(number, shard)}
         self._example, self._codec = next(iter(fit.values()), None), codec
         size = max(fit, default=0) + 2  # the last column stands for all higher numbers
-        self._shards, self._table = np.empty(size, object), np.zeros((3, size), np.int64)
+        self._shards, self._table = np.empty(size, object), np.zeros((4, size), np.int64)
         if fit:
             at, numbers = Addresses(*addresses_of(fit.values())), list(fit)
             self._shards[numbers] = np.fromiter(fit.values(), object)
             is_alike = at.regularity == at.regularity[0]
-            self._table[:, numbers] = at.source * is_alike, at.first, at.records
+            self._table[:, numbers] = at.source * is_alike, at.first, at.records, at.checksum
             self._memory = all_shards()
             self._largest = max(shard.index.about.largest_member for shard in fit.values())
 
@@ -67,7 +67,7 @@ class QuickBatches:
             return None
         columns = {field: Column(values[part], None) for field, part in grid.members.fields.items()}
         decode_keys = partial(keys_of, shards, indices, keys.tobytes(), self._codec)
-        return RawColumns(columns, [plan.fields], None, decode_keys, indices, rows, shards)
+        return RawColumns(columns, [plan.fields], None, decode_keys, indices, rows, shards, at[3])
 
 
 def _are_unchanged(shards: Iterable[Shard]) -> bool:

@@ -53,9 +53,11 @@ class Addresses(NamedTuple):
     """0 if the index has none."""
     shapes: Ints
     """A hash of the table of shapes. With a shape's number added, it names that shape."""
+    checksum: Ints
+    """The bits of `Shard.checksum`."""
 
 
-_ADDRESSES = struct.Struct(f"{len(Addresses._fields)}q")
+_ADDRESSES = struct.Struct(f"{len(Addresses._fields) - 1}qQ")
 
 _Step = tuple[str, bytes, int, int, int, Callable[..., tuple[bytes, bytes]]]
 """A field; how its member's name ends in a header; the member's place in its sample; where its
@@ -122,6 +124,7 @@ class Shard:
             base + self._records_at >> 3,
             base + hashes_at >> 3 if index.is_published else 0,
             xxh3_64_intdigest(self._shapes) >> 2,
+            self.checksum,
         )
 
         self.is_quick = False

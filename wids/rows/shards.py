@@ -103,7 +103,7 @@ class ShardRows(ShardList):
 
     def gather(self, indices: Ints, fields: Choices | None = None) -> RawColumns:
         if not len(indices):
-            return RawColumns({}, [()], None, list, indices, indices, [])
+            return RawColumns({}, [()], None, list, indices, indices, [], indices)
         open_shards, numbers = self.open_shards, self.numbering.shards_of(indices)
         fields, codec, raw = fields or self.fields, self.rules.codec, None
         if quick := open_shards.quick_batches():
