@@ -1,4 +1,4 @@
-"""The short cut that batches take when they follow each other closely."""
+"""The short cut that batches take through shards that are all alike."""
 
 import random
 import weakref
@@ -6,7 +6,7 @@ import weakref
 import pytest
 from helpers import fields_of, tar_bytes, write_tar
 
-from wids import ShardError, ShardListDataset, create_descriptor
+from wids import ShardError, ShardListDataset, create_descriptor, to_tuple
 from wids.rows import open_shards, quick_batches
 from wids.sources import paging
 
@@ -67,6 +67,49 @@ def test_it_gives_what_single_reads_give(tmp_path, taken, seed):
             values = [each[name].getvalue() if name[0] == "." else each[name] for each in singly]
             assert [fields_of(each).get(name, each[name]) for each in samples] == values
             assert list(batch.get(name, values)) == values
+
+
+@pytest.mark.parametrize(
+    ("field", "usual", "odd"),
+    [
+        *[("txt", "a 猫\n".encode(), odd) for odd in (b"", b"a\r\nb", b"\xef\xbb\xbfa", b"\xff")],
+        *[("cls", b"12", odd) for odd in (b"", b"007", b"-1", b" 3\n", b"0x1F", b"9" * 30)],
+        *[("json", b'{"a": 1}', odd) for odd in (b"", b"Infinity", b"\xef\xbb\xbf1", b"1,2")],
+        ("txt", b"", b""),
+    ],
+)
+def test_whole_columns_decode_as_single_values_do(tmp_path, taken, field, usual, odd):
+    members = [
+        member
+        for key, data in enumerate([usual, odd])
+        for member in [(f"{key}.bin", b"\r"), (f"{key}.{field}", data)]
+    ]
+    path, name = write_tar(tmp_path / "x.tar", members), f".{field}"
+    ds = ShardListDataset(path, on_error=lambda error: {name: "damaged"})
+    for indices in ([0] * 200, [0] * 199 + [1], [1] + [0] * 199):
+        singly = [ds[index][name] for index in indices]
+        assert list(settled(ds, indices)[name]) == singly and taken[-1]
+        assert repr([each[name] for each in ds.__getitems__(indices)]) == repr(singly)
+
+
+def test_labels_are_an_array_that_the_caller_may_change(tmp_path, taken):
+    ds = ShardListDataset(write_tar(tmp_path / "x.tar", captions(b"a cat")))
+    labels = settled(ds, [0] * 200)[".cls"]
+    labels += 1
+    assert labels.dtype == "int64" and labels.tolist() == [2] * 200
+    (again,) = ds.add_transform(to_tuple("cls")).batch([0] * 200)
+    assert again.tolist() == [1] * 200 and taken[-1]
+
+
+def test_after_a_pause_it_looks_at_the_files_that_it_reads(tmp_path, taken, monkeypatch):
+    paths = [write_tar(tmp_path / f"{n}.tar", captions(b"old")) for n in range(2)]
+    ds = ShardListDataset(paths)
+    settled(ds, [0, 1])
+    write_tar(tmp_path / "new.tar", captions(b"new")).replace(paths[1])
+    monkeypatch.setattr(open_shards, "monotonic", lambda: 2.0)
+    taken.clear()
+    assert ds.batch([0])[".txt"] == ["old"] and taken == [True]
+    assert ds.batch([0, 1])[".txt"] == ["old", "new"]
 
 
 def test_shards_that_differ_or_are_not_open_take_the_general_path(tmp_path, taken):

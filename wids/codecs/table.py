@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from wids.codecs import arrays, audio, formats, measures
+from wids.codecs import arrays, arrow, audio, formats, measures
 from wids.codecs.image_encoding import encode_image
 from wids.codecs.images import ImageDecoder, is_image_extension
 from wids.fields import normal
@@ -27,12 +27,26 @@ class Codec(NamedTuple):
     """A decoded value as text, for previews."""
     measure: measures.Measure | None = None
     """Reads sizes or durations from the header, for `table`."""
+    decode_arrow: Callable[[Any], Any] | None = None
+    """Decodes a whole `binary` array to a list or an array, or else returns None."""
 
 
 RAW = Codec(None)
 
-_TEXT = Codec(formats.decode_text, formats.encode_text, formats.decode_texts, str)
-_LABEL = Codec(formats.decode_label, formats.encode_label, formats.decode_labels, str)
+_TEXT = Codec(
+    formats.decode_text,
+    formats.encode_text,
+    formats.decode_texts,
+    str,
+    decode_arrow=arrow.decode_texts,
+)
+_LABEL = Codec(
+    formats.decode_label,
+    formats.encode_label,
+    formats.decode_labels,
+    str,
+    decode_arrow=arrow.decode_labels,
+)
 # Previews leave out tensors, because torch takes seconds to import.
 _TORCH = Codec(arrays.decode_torch, arrays.encode_torch)
 
@@ -42,7 +56,11 @@ CODECS: dict[str, Codec] = {
     "cls": _LABEL,
     "cls2": _LABEL,
     "json": Codec(
-        formats.decode_json, formats.encode_json, formats.decode_jsons, formats.show_json
+        formats.decode_json,
+        formats.encode_json,
+        formats.decode_jsons,
+        formats.show_json,
+        decode_arrow=arrow.decode_jsons,
     ),
     "mp": Codec(msgspec.msgpack.decode, formats.encode_msgpack, show=formats.show_json),
     "npy": Codec(arrays.decode_npy, arrays.encode_npy, None, arrays.show_array, measures.ARRAY),

@@ -21,10 +21,10 @@ def placed(parts: Sequence[tuple[Ints, Columns]], count: int) -> Columns:
     filled: dict[str, list[Any]] = {}
     for places, columns in parts:
         covered = places.tolist()
-        for name, (values, within) in columns.items():
+        for name, part in columns.items():
             column = filled.get(name) or filled.setdefault(name, [None] * count)
-            holders = covered if within is None else [covered[at] for at in within]
-            for place, value in zip(holders, values, strict=True):
+            holders = covered if part.places is None else [covered[at] for at in part.places]
+            for place, value in zip(holders, part.values, strict=True):
                 column[place] = value
     return {name: present_in(values) for name, values in filled.items()}
 
@@ -68,7 +68,7 @@ def shapes_of(columns: Columns, count: int) -> tuple[list[tuple[str, ...]], list
         return [tuple(columns)], None
     # A bit for each column, in an integer for each sample.
     marks, common = [0] * count, 0
-    for bit, (_, places) in enumerate(columns.values()):
+    for bit, places in enumerate(column.places for column in columns.values()):
         mark = 1 << bit
         common |= mark * (places is None)
         for place in places or ():

@@ -52,9 +52,9 @@ def as_samples(raw: RawColumns, columns: dict[str, Column]) -> list[Sample]:
         sample["__index__"] = index
         sample["__shard__"] = ref.url
         sample["__shardindex__"] = shard_index
-    for field, (values, places) in columns.items():
-        holders = samples if places is None else map(samples.__getitem__, places)
-        for sample, value in zip(holders, values, strict=True):
+    for field, column in columns.items():
+        holders = samples if column.places is None else map(samples.__getitem__, column.places)
+        for sample, value in zip(holders, column.values, strict=True):
             sample[field] = value
     return samples
 
@@ -126,6 +126,12 @@ def collate(values: list[Any], name: object, keys: Keys) -> Any:
         has_long = any(str(each).endswith("int64") for each in {value.dtype for value in values})
         return values if has_long and "int" not in str(stacked.dtype) else stacked
     return values
+
+
+def collate_column(column: Column, name: str, raw: RawColumns) -> Any:
+    if type(column.array) is np.ndarray:
+        return column.array
+    return collate_decoded(filled(column, len(raw.indices)), name, raw.keys)
 
 
 def collate_decoded(values: list[Any], name: object, keys: Keys) -> Any:

@@ -46,7 +46,8 @@ def crop_columns(
     """Replace the `Uncropped` values in `columns`, and return the failures by place."""
     rows_by_place: dict[int, dict[str, int]] = {}
     stacks = {}
-    for field, (values, places) in columns.items():
+    for field, column in columns.items():
+        values, places = column.values, column.places
         for row, value in enumerate(values):
             if type(value) is Uncropped:
                 rows_by_place.setdefault(places[row] if places else row, {})[field] = row

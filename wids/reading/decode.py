@@ -48,23 +48,28 @@ def decode_columns(
 
     Without `as_files`, the caller is making a batch, and cropped images are written into it.
     """
-    columns, failures = dict(raw.columns), Failures()
-    for field, (data, places) in raw.columns.items():
-        codec = codecs.codec(field)
-        if (codec.decode or as_files) and is_field(field):
-            pending: Iterator[Any]
-            if raw.has_files and MemberFile in map(type, data):
-                pending = map(partial(_unless_file, codecs[field]), data)
-            elif codec.decode_many:
-                pending = codec.decode_many(data)
-            else:  # a fifth quicker for `BytesIO` than `map`, as it reuses one tuple of arguments
-                pending = starmap(codecs[field], zip(data))  # noqa: RUF058
-            values, errors = drain(pending, len(data))
-            columns[field] = Column(values, places)
-            for row, error in errors.items():
-                failures.setdefault(
-                    places[row] if places else row, FieldError.decoding(field, error)
-                )
+    columns = raw.columns.copy()
+    failures: Failures = {}
+    for field, column in raw.columns.items():
+        codec, places = codecs.codec(field), column.places
+        if not ((codec.decode or as_files) and is_field(field)):
+            continue
+        decode_arrow = None if column.array is None else codec.decode_arrow
+        if decode_arrow and (done := decode_arrow(column.array)) is not None:
+            columns[field] = Column(done, None) if type(done) is list else Column(None, None, done)
+            continue
+        data = column.values
+        pending: Iterator[Any]
+        if raw.has_files and MemberFile in map(type, data):
+            pending = map(partial(_unless_file, codecs[field]), data)
+        elif codec.decode_many:
+            pending = codec.decode_many(data)
+        else:  # a fifth quicker for `BytesIO` than `map`, as it reuses one tuple of arguments
+            pending = starmap(codecs[field], zip(data))  # noqa: RUF058
+        values, errors = drain(pending, len(data))
+        columns[field] = Column(values, places)
+        for row, error in errors.items():
+            failures.setdefault(places[row] if places else row, FieldError.decoding(field, error))
     if codecs.cropper:
         failures = crop_columns(raw, columns, codecs.cropper, stack=not as_files) | failures
     return columns, failures

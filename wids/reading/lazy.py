@@ -111,6 +111,9 @@ def with_files_read(raw: RawColumns) -> dict[str, Column]:
     if not raw.has_files:
         return raw.columns
     return {
-        name: Column([each.getvalue() if type(each) is MemberFile else each for each in values], at)
-        for name, (values, at) in raw.columns.items()
+        name: Column(
+            [each.getvalue() if type(each) is MemberFile else each for each in column.values],
+            column.places,
+        )
+        for name, column in raw.columns.items()
     }

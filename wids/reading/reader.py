@@ -127,9 +127,9 @@ class Reader:
         return self._transform(index, sample) if self._after_decoding else sample
 
     def _as_dict(self, raw: RawColumns, columns: dict[str, Column]) -> dict[str, Any]:
-        batch, count = {}, len(raw.indices)
+        batch = {}
         for field, column in columns.items():
-            batch[field] = assemble.collate_decoded(assemble.filled(column, count), field, raw.keys)
+            batch[field] = assemble.collate_column(column, field, raw)
         batch["__key__"], batch["__index__"] = raw.keys(), raw.indices
         return batch
 
@@ -181,6 +181,8 @@ def _as_tuple(raw: RawColumns, columns: dict[str, Column], to_tuple: ToTuple) ->
     except FieldError:
         return None
     return tuple(
-        assemble.collate_decoded(assemble.picked(raw, columns, names), names[0], raw.keys)
+        assemble.collate_column(columns[names[0]], names[0], raw)
+        if len(names) == 1 and names[0] in columns
+        else assemble.collate_decoded(assemble.picked(raw, columns, names), names[0], raw.keys)
         for names in zip(*by_shape, strict=True)
     )

@@ -8,10 +8,24 @@ from wids.ref import ShardRef
 from wids.rows.shard import Shard
 
 
-class Column(NamedTuple):
-    values: list[Any]
-    places: list[int] | None
-    """Which samples have the field, if not all do."""
+class Column:
+    """One field's values. `places` says which samples have the field, if not all do."""
+
+    __slots__ = ("_values", "array", "places")
+
+    def __init__(
+        self, values: list[Any] | None, places: list[int] | None, array: Any = None
+    ) -> None:
+        self._values, self.places = values, places
+        self.array = array
+        """In place of `values`, which are then listed only on demand: raw members as a `binary`
+        array of Arrow, or decoded numbers in NumPy."""
+
+    @property
+    def values(self) -> list[Any]:
+        if self._values is None:
+            self._values = self.array.tolist()
+        return self._values
 
 
 class RawColumns(NamedTuple):

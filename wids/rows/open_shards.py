@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from wids.errors import WidsError
 from wids.forking import delay_fork
+from wids.ints import Ints
 from wids.rows import budget
 from wids.rows.opening import Opener, Parts
 from wids.rows.quick_batches import QuickBatches
@@ -35,8 +36,10 @@ _SHARDS_PER_BATCH = 100
 @dataclass
 class _ShortCut:
     batches: QuickBatches | None = None
-    shard_count: int = 0
-    """How many shards had been checked when `batches` was made."""
+    batches_without: int = 0
+    """How many batches have been read since a shard was last opened or closed."""
+    checked: dict[int, Shard] | None = None
+    """A round's checked shards, once they include all that `batches` reads."""
 
 
 class OpenShards:
@@ -53,8 +56,7 @@ class OpenShards:
         """Those checked in this round that single reads may use with no further call."""
         self.quick_until = 0.0
         self._short_cut = _ShortCut()
-        """Replaced when a shard may be out of date, so that a slow thread fills in the old one."""
-        self._checked_at_last_batch = self._steady_batches = 0
+        """Replaced when a shard opens or closes, so that a slow thread fills in the old one."""
         self._last_use = self._round_ends = 0.0
         self.accesses = self.opened = 0
         self.are_all_mapped = True
@@ -83,23 +85,33 @@ class OpenShards:
         self.end_read()
         return [found[number] for number in numbers]  # type: ignore[misc]
 
-    def quick_batches(self) -> QuickBatches | None:
-        """Over this round's shards. Making it pays once batches have stopped adding to them."""
+    def quick_batches(self, numbers: Ints) -> QuickBatches | None:
+        """Check these shards, and give the short cut. It is made once shards stop being opened."""
         self.start_read()
-        short_cut, count = self._short_cut, len(self._checked)
-        is_steady = count == self._checked_at_last_batch
-        self._steady_batches = self._steady_batches + 1 if is_steady else 0
-        if count != short_cut.shard_count and self._steady_batches > count // _SHARDS_PER_BATCH:
-            short_cut.shard_count = count
-            short_cut.batches = QuickBatches(self._checked.copy(), self._opener.rules.codec)
+        short_cut, checked = self._short_cut, self._checked
+        if short_cut.checked is checked:
+            return short_cut.batches
+        if short_cut.batches is None:
+            short_cut.batches_without += 1
+            if short_cut.batches_without <= 1 + len(self.shards) // _SHARDS_PER_BATCH:
+                return None
+            short_cut.batches = QuickBatches(self.shards.copy(), self._opener.rules.codec)
             self.end_read()  # with thousands of shards, that took longer than a pause
-        self._checked_at_last_batch = count
-        return short_cut.batches
+        if not short_cut.batches.numbers:
+            return None
+        for number in set(numbers.tolist()).difference(checked):
+            if number not in short_cut.batches.numbers or not self._recheck(number, True):
+                self.end_read()
+                return None
+        if short_cut.batches.numbers <= checked.keys():
+            short_cut.checked = checked
+        self.end_read()
+        return short_cut.batches if short_cut is self._short_cut else None
 
     def start_read(self) -> None:
         now = monotonic()
         if now > self._round_ends or now > self._last_use + PAUSE_SECONDS:
-            self._checked, self.quick, self._short_cut = {}, {}, _ShortCut()
+            self._checked, self.quick = {}, {}
             length = min(len(self.shards) * _ROUND_SECONDS_PER_SHARD, _MAX_ROUND_SECONDS)
             self._round_ends = now + length
         self._last_use = now
@@ -171,7 +183,7 @@ class OpenShards:
     def _admit(self, number: int, parts: Parts) -> Shard:
         self.drop([number])
         shard = self.shards[number] = self._make(number, parts)
-        shard.last_checked = monotonic()
+        shard.last_checked, self._short_cut = monotonic(), _ShortCut()
         self.opened += isinstance(shard.source, FileSource)
         self.are_all_mapped &= isinstance(shard.source, MappedSource)
         if self._most is not None:

@@ -1,4 +1,4 @@
-"""A short cut through locate and gather, for batches that follow each other without a pause.
+"""A short cut through locate and gather, for batches from shards that are all alike.
 
 A batch's bytes push the interpreter out of the CPU's cache, so each statement between two NumPy
 calls takes as long as reading a sample. Leaving out what only other shards need saves a sixth.
@@ -11,20 +11,22 @@ from typing import cast
 
 import numpy as np
 
+from wids.casts import cast_to
 from wids.fields import Choices
 from wids.ints import Ints
 from wids.rows.columns import Column, RawColumns
-from wids.rows.grid import grid_of
+from wids.rows.grid import Grid, grid_of
+from wids.rows.plans import Plan
 from wids.rows.shard import Addresses, Shard, addresses_of, keys_of
 from wids.sources import paging
-from wids.sources.copying import copy_spans
+from wids.sources.copying import are_many_and_small, copy_spans, view_spans
 from wids.sources.mapped import LONG_COPY_SECONDS, MappedSource, all_shards
 from wids.sources.proof import unfitting_headers
 from wids.sources.source import StaleError
 from wids.tar.names import NameCodec
 
 _MAX_SHARDS = 1 << 13
-"""The tables have a column for every number up to the highest, and are made anew in each round."""
+"""The tables have a column for every number up to the highest."""
 
 
 class QuickBatches:
@@ -36,6 +38,10 @@ class QuickBatches:
     def __init__(self, shards: Mapping[int, Shard], codec: NameCodec) -> None:
         fit = {number: shard for number, shard in shards.items() if _is_fit(number, shard)}
         self._example, self._codec = next(iter(fit.values()), None), codec
+        self.numbers = fit.keys()
+        """Of the shards that it may read."""
+        self._last: tuple[tuple[Choices | None, int], Plan, Grid] | None = None
+        """The fields and the size of the last batch, and what was worked out for them."""
         size = max(fit, default=0) + 2  # the last column stands for all higher numbers
         self._shards, self._table = np.empty(size, object), np.zeros((4, size), np.int64)
         if fit:
@@ -44,6 +50,7 @@ class QuickBatches:
             is_alike = at.regularity == at.regularity[0]
             self._table[:, numbers] = at.source * is_alike, at.first, at.records, at.checksum
             self._memory = all_shards()
+            self._record_words = fit[numbers[0]].index.about.record_bytes >> 3
             self._largest = max(shard.index.about.largest_member for shard in fit.values())
 
     def gather(self, numbers: Ints, indices: Ints, fields: Choices | None) -> RawColumns | None:
@@ -51,13 +58,22 @@ class QuickBatches:
         example, at, count = self._example, self._table.take(numbers, 1, mode="clip"), len(numbers)
         if not example or np.count_nonzero(at[0]) < count or paging.disk.is_cold():
             return None
-        if not (plan := example.plan(0, fields)).members:
-            return None
-        grid, rows, began = grid_of(plan, example.key_bytes, count), indices - at[1], monotonic()
-        records = rows * (example.index.about.record_bytes >> 3) + at[2]
-        starts, ends, names, keys = grid.read(records)
+        if (last := self._last) is None or last[0] != (fields, count):
+            if not (plan := example.plan(0, fields)).members:
+                return None
+            last = self._last = (fields, count), plan, grid_of(plan, example.key_bytes, count)
+        (_, plan, grid), rows, began = last, indices - at[1], monotonic()
+        starts, ends, names, keys = grid.read(rows * self._record_words + at[2])
         starts, sizes = starts + at[0].take(grid.members.owners), ends - starts
-        values = copy_spans(self._memory, starts, sizes, self._largest)
+        parts = grid.members.fields.items()
+        if are_many_and_small(sizes, self._largest):
+            copy = cast_to("binary")(view_spans(self._memory, starts, sizes))
+            columns = {
+                name: Column(None, None, copy.slice(part.start, count)) for name, part in parts
+            }
+        else:
+            values = copy_spans(self._memory, starts, sizes)
+            columns = {name: Column(values[part], None) for name, part in parts}
         if unfitting_headers(self._memory.words, starts, sizes, names) is not None:
             self._example = None
             return None
@@ -65,7 +81,6 @@ class QuickBatches:
         if monotonic() > began + LONG_COPY_SECONDS and not _are_unchanged(set(shards)):
             self._example = None
             return None
-        columns = {field: Column(values[part], None) for field, part in grid.members.fields.items()}
         decode_keys = partial(keys_of, shards, indices, keys.tobytes(), self._codec)
         return RawColumns(columns, [plan.fields], None, decode_keys, indices, rows, shards, at[3])
 

@@ -106,7 +106,7 @@ class ShardRows(ShardList):
             return RawColumns({}, [()], None, list, indices, indices, [], indices)
         open_shards, numbers = self.open_shards, self.numbering.shards_of(indices)
         fields, codec, raw = fields or self.fields, self.rules.codec, None
-        if quick := open_shards.quick_batches():
+        if quick := open_shards.quick_batches(numbers):
             raw = quick.gather(numbers, indices, fields)
         raw = raw or open_shards.read(
             numbers.tolist(), lambda shards: gather(locate(shards, indices, fields), codec)

@@ -31,8 +31,8 @@ class Memory(NamedTuple):
     """No member lies beyond this, and a block of the buffer is left after it."""
 
 
-def copy_spans(memory: Memory, starts: Ints, sizes: Ints, largest: int = 0) -> list[bytes]:
-    if are_many_and_small(sizes, largest):
+def copy_spans(memory: Memory, starts: Ints, sizes: Ints) -> list[bytes]:
+    if are_many_and_small(sizes):
         values: list[bytes] = view_spans(memory, starts, sizes).to_pylist()
         return values
     return _slices(memory, starts, sizes)

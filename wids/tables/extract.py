@@ -1,7 +1,7 @@
 """Working out columns from one open shard."""
 
 import reprlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -140,7 +140,8 @@ def _batches(shard: Shard, indices: Ints, spec: ColumnSpec) -> Iterator[Located]
 def _values(located: Located, specs: Sequence[ColumnSpec], codec: NameCodec) -> list[list[Any]]:
     """For each spec, a value for each sample."""
     columns: list[list[Any]] = [[None] * len(located.indices) for _ in specs]
-    for field, (data, places) in _members(located, specs[0], codec).items():
+    for field, members in _members(located, specs[0], codec).items():
+        data, places = members.values, members.places
         try:
             found = [data] if specs[0].measure == BYTES else column_values(field, data, specs)
         except DamagedMemberError as damage:
@@ -163,9 +164,7 @@ def _is_copied(located: Located, spec: ColumnSpec) -> bool:
     return spec.needs_data and (not isinstance(source, MappedSource) or source.checks_all)
 
 
-def _members(
-    located: Located, spec: ColumnSpec, codec: NameCodec
-) -> Mapping[str, tuple[Any, list[int] | None]]:
+def _members(located: Located, spec: ColumnSpec, codec: NameCodec) -> dict[str, Column]:
     """For each field its members' bytes, or for `@bytes` their sizes."""
     table, source = located.table, located.shards[0].source
     if not located.members.sparse:
@@ -174,13 +173,20 @@ def _members(
         if isinstance(source, MappedSource) and len(table.starts):
             if source.checks_all:
                 return by_field(located, copy_members(source, table))
+            in_place: Any = {
+                field: MembersInPlace(source, table.take(part))
+                for field, part in located.members.fields.items()
+            }
             return {
-                field: (MembersInPlace(source, table.take(located.members.fields[field])), places)
-                for field, (_, places) in by_field(located, []).items()
+                field: Column(in_place[field], empty.places)
+                for field, empty in by_field(located, []).items()
             }
     columns = gather(located, codec).columns
     if spec.measure == BYTES:
-        return {field: Column(list(map(len, data)), at) for field, (data, at) in columns.items()}
+        return {
+            field: Column(list(map(len, column.values)), column.places)
+            for field, column in columns.items()
+        }
     return columns
 
 
