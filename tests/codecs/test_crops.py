@@ -78,7 +78,7 @@ def test_photographs_are_within_two_levels_of_pillow(name, shrink, decoded_shape
         ours = cropped(data, crop)
         distances.append(distance(ours, by_pillow(image, crop.fixed)))
         steps = [(1, 0, 1, 0), (-1, 0, -1, 0), (0, 1, 0, 1), (0, -1, 0, -1)]
-        moved = [crop.fixed._replace(box=tuple(box + step)) for step in steps]
+        moved = [crop.fixed._replace(box=tuple((box + step).tolist())) for step in steps]
         shifted.append([distance(ours, by_pillow(image, cut)) for cut in moved])
     assert {width for _, width in decoded_shapes} == {math.ceil(image.width / shrink)}
     assert np.mean(distances) < 2 and max(distances) < 3
