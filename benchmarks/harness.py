@@ -24,7 +24,7 @@ SAME_FOR_ALL = {
     "LITDATA_DISABLE_VERSION_CHECK": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
     "HF_HUB_OFFLINE": "1",
-    "WIDS_CACHE_SIZE": "100GB",
+    "WIDS_CACHE_SIZE": str(100 * 10**9),  # a unit would be parsed by an import, inside the timing
 }
 
 

@@ -9,6 +9,7 @@ from helpers import tar_bytes, write_shards, write_tar
 
 import wids.cache.indexes
 from wids import ShardError, ShardListDataset, create_descriptor, limits
+from wids.casts import cast_to
 from wids.index import container
 from wids.index.stored import ShardIndex
 
@@ -101,5 +102,6 @@ def test_no_python_object_is_kept_per_member(tmp_path):
         tracemalloc.stop()
         return kept
 
+    cast_to("binary")  # batches import this only once the disk is quiet
     kept_bytes(10_000)  # imports, and what is cached once for each size of batch
     assert kept_bytes(10_000) - kept_bytes(1000) < 9000 * 4

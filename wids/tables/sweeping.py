@@ -17,7 +17,8 @@ from wids.sources.mapped import MappedSource, all_shards
 from wids.sources.source import SpanTable
 from wids.turns import out_of_turn
 
-_START_BYTES = 1024
+_START_BYTES = 448
+"""Enough for the header of a JPEG with no EXIF data, and few enough for Python's own allocator."""
 
 
 def copy_members(source: MappedSource, table: SpanTable) -> list[bytes]:

@@ -39,3 +39,13 @@ def column(blocks: bytes, at: int, dtype: str) -> NDArray[Any]:
     """A view of the same field in every whole block."""
     count = len(blocks) // BLOCK
     return np.ndarray(count, dtype, blocks, at if count else 0, (BLOCK,))
+
+
+def copy_parts(blocks: bytes, rows: Ints, at: int, size: int) -> NDArray[np.void]:
+    """`size` bytes from `at` in each of these blocks. `size` is a power of two.
+
+    Bytes that lie whole blocks apart compete for the same few sets of the CPU's caches, so they are
+    copied together before they are looked at.
+    """
+    count = max(0, len(blocks) - at) // size
+    return np.frombuffer(blocks, f"V{size}", count, at if count else 0).take(rows * (BLOCK // size))

@@ -13,14 +13,16 @@ from numpy.typing import NDArray
 from wids import limits
 from wids.ints import Ints
 from wids.tar import header as tar
-from wids.tar.blocks import column
+from wids.tar.blocks import column, copy_parts
 from wids.tar.chain import Run, parse_octal
 from wids.tar.header import BLOCK
 
 Mask = NDArray[np.bool_]
 
 _MAX_PAX_RECORDS = 16
-_PREFIX_AT = 345
+_NAME_BYTES, _PREFIX_AT = 100, 345
+_TIME_BYTES = 32
+"""Room for a pax record of a time in nanoseconds."""
 
 
 class Entries(NamedTuple):
@@ -48,7 +50,7 @@ def parse_run(run: Run, file_bytes: int) -> Entries:
     plain &= sound[first] & sound[last] & (last - first <= 1) & (ends <= file_bytes & -BLOCK)
 
     blocks = run.blocks
-    names = _short_names(column(blocks, 0, "V100")[rows])
+    names = _short_names(copy_parts(blocks, rows, 0, 128))
     for entry in column(blocks, _PREFIX_AT, "u1")[rows].nonzero()[0].tolist():
         start = int(rows[entry]) * BLOCK
         names[entry] = tar.stored_name(blocks[start : start + BLOCK])
@@ -66,11 +68,11 @@ def parse_run(run: Run, file_bytes: int) -> Entries:
     return Entries(run.offsets[first], plain, is_file, names, starts, ends)
 
 
-def _short_names(fields: NDArray[np.void]) -> list[bytes]:
+def _short_names(headers: NDArray[np.void]) -> list[bytes]:
     """Cut off the columns where every row has a NUL, since NumPy strips padding slowly."""
-    letters = fields.view(np.uint8).reshape(-1, fields.itemsize)
-    width = next((at for at in (16, 32, 48, 64) if not letters[:, at].any()), fields.itemsize)
-    names: list[bytes] = np.ndarray(len(fields), f"S{width}", fields, 0, fields.strides).tolist()
+    letters = headers.view(np.uint8).reshape(-1, headers.itemsize)
+    width = next((at for at in (16, 32, 48, 64) if not letters[:, at].any()), _NAME_BYTES)
+    names: list[bytes] = np.ndarray(len(letters), f"S{width}", letters, 0, headers.strides).tolist()
     return names
 
 
@@ -80,14 +82,28 @@ def _byte_set(members: bytes) -> Mask:
 
 _TWO_DIGITS = np.zeros(1 << 16, np.int16)
 _TWO_DIGITS[np.array([b"%02d" % number for number in range(100)]).view("<u2")] = np.arange(100)
-_TIME_OPENINGS = np.array([b"%02d mtime" % length for length in range(100)]).view("<u8")
+_TIME_OPENINGS = np.array([b"%02d mtime" % length for length in range(_TIME_BYTES + 1)]).view("<u8")
 _IS_EXTENSION = _byte_set(tar.EXTENSION_TYPES)
 _IS_FILE = _byte_set(tar.FILE_TYPES)
+
+
+def _spell_checksums(sums: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Six digits, a NUL and a space, as nearly all writers have it."""
+    words = np.full(len(sums), int.from_bytes(b"000000\0 ", "big"), np.uint64)
+    for digit in range(5):
+        words |= (sums >> 3 * digit & 7) << 16 + 8 * digit
+    return words
+
+
+_USUAL_CHECKSUMS = _spell_checksums(np.arange(1 << 14, dtype=np.uint64))
 
 
 def _checksums_hold(run: Run) -> Mask:
     """Check the usual spellings: six or seven digits, then a NUL or a space."""
     field = run.checksums
+    usual = _USUAL_CHECKSUMS.take(run.sums, mode="clip")
+    if run.sums.max(initial=0) < len(_USUAL_CHECKSUMS) and field.tobytes() == usual.tobytes():
+        return np.ones(len(field), bool)
     six_digits = field & 0xDF00 == 0
     stated = parse_octal(np.where(six_digits, field >> 16 | 0x3030 << 48, field >> 8 | 0x30 << 56))
     holds: Mask = (stated == run.sums) & (six_digits | (field & 0xDF == 0))
@@ -96,13 +112,14 @@ def _checksums_hold(run: Run) -> Mask:
 
 def _hold_only_a_time(run: Run, headers: Ints) -> Mask:
     """Which pax headers hold only "NN mtime=...". WebDataset writes one for every member."""
-    sizes, starts = run.sizes[headers], (run.rows[headers] + 1) * BLOCK
+    sizes = run.sizes[headers]
     is_short = (sizes < len(_TIME_OPENINGS)) & (sizes >= len(b"NN mtime=\n"))
     sizes *= is_short
-    octets = np.frombuffer(run.blocks, np.uint8)
-    openings = np.frombuffer(run.blocks, "<u8", len(octets) // 8).take(starts // 8)
+    bodies = copy_parts(run.blocks, run.rows[headers] + 1, 0, _TIME_BYTES)
+    octets, starts = bodies.view(np.uint8), np.arange(0, bodies.nbytes, _TIME_BYTES)
+    openings = bodies.view("<u8")[:: _TIME_BYTES // 8]
     holds: Mask = is_short & (run.types[headers] == tar.PAX) & (openings == _TIME_OPENINGS[sizes])
-    holds &= (octets.take(starts + 8) == ord("=")) & (octets.take(starts + sizes - 1) == ord("\n"))
+    holds &= (octets[8::_TIME_BYTES] == ord("=")) & (octets.take(starts + sizes - 1) == ord("\n"))
     return holds
 
 

@@ -11,18 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wids.ints import Ints
-from wids.tar.blocks import Headers, column
+from wids.tar.blocks import Headers, copy_parts
 from wids.tar.header import BLOCK, EXTENSION_TYPES
 from wids.tar.offsets import OffsetReader
 from wids.tar.windows import WindowReader
 
-_NUMBERS_AT = 120
+_NUMBERS_AT = 96
 _NUMBERS = np.dtype(
     {
         "names": ["size_high", "size_low", "size_end", "checksum", "type"],
         "formats": [">u4", ">u8", "u1", ">u8", "u1"],
         "offsets": [at - _NUMBERS_AT for at in (123, 127, 135, 148, 156)],
-        "itemsize": 40,
+        "itemsize": 64,
     }
 )
 _PIECE_BYTES = 8 * BLOCK
@@ -115,9 +115,7 @@ def parse_octal(words: NDArray[Any]) -> Ints:
 
 def _make_run(found: Headers, offsets: Ints) -> Run:
     blocks, rows, sums = found
-    # Bytes that lie a block apart compete for the same few sets of the CPU's caches, so these
-    # fields are first copied together.
-    headers = column(blocks, _NUMBERS_AT, f"V{_NUMBERS.itemsize}")[rows].view(_NUMBERS)
+    headers = copy_parts(blocks, rows, _NUMBERS_AT, _NUMBERS.itemsize).view(_NUMBERS)
     sizes = parse_octal(headers["size_low"].astype(np.uint64))
     high = headers["size_high"].astype(np.uint64) & 0xFFFFFF
     if (high != 0x303030).any():  # 16 MiB or more
