@@ -35,7 +35,8 @@ def copy_spans(memory: Memory, starts: Ints, sizes: Ints) -> list[bytes]:
     if are_many_and_small(sizes):
         values: list[bytes] = view_spans(memory, starts, sizes).to_pylist()
         return values
-    return _slices(memory, starts, sizes)
+    buffer, bounds = memory.buffer, zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+    return [buffer[start:end] for start, end in bounds]
 
 
 def copy_and_hash(
@@ -44,17 +45,14 @@ def copy_and_hash(
     """Members' bytes, and the hash of each with the header before it."""
     if are_many_and_small(sizes):
         hashed = copy_spans(memory, starts - BLOCK, sizes + BLOCK)
-        values = list(map(_after_header, hashed))
-    else:
-        values = copy_spans(memory, starts, sizes)
-        in_place = memory._replace(buffer=memoryview(memory.buffer))  # type: ignore[arg-type]
-        hashed = _slices(in_place, starts - BLOCK, sizes + BLOCK)
-    return values, np.fromiter(map(xxh3_64_intdigest, hashed), np.uint64, len(sizes))
-
-
-def _slices(memory: Memory, starts: Ints, sizes: Ints) -> list[bytes]:
-    buffer, bounds = memory.buffer, zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
-    return [buffer[start:end] for start, end in bounds]
+        found = np.fromiter(map(xxh3_64_intdigest, hashed), np.uint64, len(sizes))
+        return list(map(_after_header, hashed)), found
+    # Each is hashed right after it is copied, while it is still in the CPU's cache.
+    buffer, view, values, hashes = memory.buffer, memoryview(memory.buffer), [], []
+    for start, end in zip(starts.tolist(), (starts + sizes).tolist(), strict=True):
+        values.append(buffer[start:end])
+        hashes.append(xxh3_64_intdigest(view[start - BLOCK : end]))
+    return values, np.array(hashes, np.uint64)
 
 
 def are_many_and_small(sizes: Ints, largest: int = 0) -> bool:
