@@ -135,13 +135,13 @@ def test_a_remote_table_fetches_only_the_blocks_that_tell(media, opened, server,
 
 @pytest.mark.parametrize("md5", [True, None])
 def test_so_does_a_table_by_positional_reads(media, opened, monkeypatch, md5):
-    ds, read, sizes = opened(md5=md5, io="read"), PositionalSource._read_stretches, []
+    ds, read, sizes = opened(md5=md5, io="read"), PositionalSource.read_stretches, []
 
     def counted(source, stretches):
         sizes.extend(end - start for start, end in stretches)
         return read(source, stretches)
 
-    monkeypatch.setattr(PositionalSource, "_read_stretches", counted)
+    monkeypatch.setattr(PositionalSource, "read_stretches", counted)
     assert ds.table(list(MEASURES)).to_pydict() == MEASURES
     assert 0 < sum(sizes) < 10 * BLOCK
 

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -12,19 +12,21 @@ from wids import arena
 from wids.errors import ShardError
 from wids.fields import Choices, Converters, FieldError, Sample
 from wids.index import container
-from wids.index.stored import ROW, SPAN_BYTES, ShardIndex, check_start
+from wids.index.stored import ROW, SPAN_BYTES, ShardIndex
 from wids.ints import Ints
 from wids.ref import ShardRef
 from wids.rows.plans import MAX_REMEMBERED, Plan, Planner
 from wids.sources.mapped import MappedSource
+from wids.sources.positional import PositionalSource
 from wids.sources.proof import (
     NAME_BYTES,
     SMALL_SIZE_DIGITS,
+    FileSource,
     header_reader,
     long_name_fits,
     size_digits,
 )
-from wids.sources.source import Source, Span, pieces
+from wids.sources.source import Source, Span, Stretch, pieces
 from wids.tar.entry import expand_sparse
 from wids.tar.header import BLOCK, MalformedError
 from wids.tar.members import terminators
@@ -71,7 +73,7 @@ class Shard:
     """Indices are those of the whole dataset. `fields` are the ones that single reads give."""
 
     __slots__ = (
-        *("_fields", "_forms", "_hashes", "_mapped", "_only_form", "_planner", "_records_at"),
+        *("_fields", "_forms", "_hashes", "_only_form", "_planner", "_quick", "_records_at"),
         *("_rows_at", "_shape_ends", "_shapes", "_stride", "_table", "_width"),
         *("addresses", "first", "index", "is_quick", "key_bytes", "last_checked", "ref", "source"),
         *("checksum", "is_regular"),
@@ -128,10 +130,12 @@ class Shard:
         )
 
         self.is_quick = False
-        """Whether `read_mapped` may be used."""
-        if isinstance(source, MappedSource):
+        """Whether `read_quickly` may be used."""
+        if isinstance(source, FileSource):
+            memory: Any = arena.SHARDS.memory if isinstance(source, MappedSource) else None
             hashes = self._hashes if source.checks_all else None
-            self._mapped = arena.SHARDS.memory, source.offset, source.view, hashes, *planner.codec
+            view = memory and memoryview(memory)
+            self._quick = memory, view, source.offset, hashes, *planner.codec
             is_small = index.about.largest_member <= _MAX_QUICK_MEMBER_BYTES
             self.is_quick = is_small and not index.has_sparse_members()
 
@@ -149,7 +153,7 @@ class Shard:
         sample["__shardindex__"] = index - self.first
         return sample
 
-    def read_mapped(self, index: int, converters: Converters) -> Sample:
+    def read_quickly(self, index: int, converters: Converters) -> Sample:
         """`read` with the source's copying and proof written out, which halves its time."""
         row = index - self.first
         if form := self._only_form:
@@ -157,21 +161,25 @@ class Shard:
         else:
             form, at, member = self._find(row)
         unpack, steps, blank, _ = form
-        memory, offset, view, hashes, encoding, errors = self._mapped
+        memory, view, offset, hashes, encoding, errors = self._quick
         record = unpack(self._table, self._records_at + at)
+        if memory is None:
+            if not (stretch := _one_stretch(record[:-1])):
+                return self.read(index, converters)
+            (memory,) = cast(PositionalSource, self.source).read_stretches([stretch])
+            view, offset = memoryview(memory), -stretch[0]
         key = record[-1]
         sample = blank.copy()
         for field, ending, place, start_at, end_at, read_header in steps:
-            start = record[start_at]
-            end = record[end_at]
-            data = memory[start + offset : end + offset]
+            start = record[start_at] + offset
+            end = record[end_at] + offset
+            data = memory[start:end]
             if hashes is None:
-                name, digits = read_header(view, start - BLOCK)
+                name, digits = read_header(memory, start - BLOCK)
                 size = end - start
                 wanted = SMALL_SIZE_DIGITS[size] if size < 4096 else size_digits(size)
                 if digits != wanted or not (
-                    name == key + ending
-                    or long_name_fits(memory, start + offset, key + ending[:-1])
+                    name == key + ending or long_name_fits(memory, start, key + ending[:-1])
                 ):
                     break
             elif xxh3_64_intdigest(view[start - BLOCK : end]) != hashes[member + place]:
@@ -207,12 +215,11 @@ class Shard:
         """The members that `read` would fetch."""
         return self._locate(index)[2]
 
-    def stretches(self, index: int) -> list[tuple[int, int]]:
+    def stretches(self, index: int) -> list[Stretch]:
         """The start and end of each part of the shard that `read` touches."""
         form, at, _ = self._find(index - self.first)
-        edges = form[0](self._table, self._records_at + at)[:-1]
-        if edges and max(edges) - min(edges) <= _CLOSE_BYTES:
-            return [(check_start(min(edges)), max(edges))]
+        if stretch := _one_stretch(form[0](self._table, self._records_at + at)[:-1]):
+            return [stretch]
         return [piece[:2] for piece in pieces(self.spans(index), _CLOSE_BYTES)]
 
     def plan(self, shape: int, fields: Choices | None) -> Plan:
@@ -253,6 +260,14 @@ class Shard:
             self._forms.clear()
         form = self._forms[shape, key_bytes] = (*_unpacking(plan, key_bytes), blank, plan)
         return form
+
+
+def _one_stretch(edges: tuple[int, ...]) -> Stretch | None:
+    """All of the members that start and end there, with their headers, if little lies between."""
+    if not edges or (first := min(edges)) < BLOCK:
+        return None
+    between = (last := max(edges)) - first - sum(edges[1::2]) + sum(edges[::2])
+    return (max(0, first - 2 * BLOCK), last) if between <= _CLOSE_BYTES else None
 
 
 def addresses_of(shards: Iterable[Shard]) -> Ints:

@@ -124,7 +124,7 @@ class ShardRows(ShardList):
         shard = open_shards.quick.get(number)
         if shard is not None and shard.is_quick:
             try:
-                return shard.read_mapped(index, converters)
+                return shard.read_quickly(index, converters)
             except StaleError:
                 pass  # it is met again, and dealt with
         return self._sample_after_checks(number, index, converters)
@@ -132,17 +132,18 @@ class ShardRows(ShardList):
     def _sample_after_checks(self, number: int, index: int, converters: Converters) -> Sample:
         def read(shards: Sequence[Shard]) -> Sample:
             (shard,) = shards
-            if not isinstance(shard.source, MappedSource):
-                return shard.read(index, converters)
-            shard.source.expect(in_order=(in_order := self._is_in_order(index)))
+            source = shard.source
+            if isinstance(source, MappedSource):
+                source.expect(in_order=(in_order := self._is_in_order(index)))
             if not shard.is_quick:
                 return shard.read(index, converters)
-            if in_order or not paging.disk.is_cold():  # its pages come by read-ahead, or are here
-                self.open_shards.allow_quick(number, shard)
-            else:
+            # Unless its pages come by read-ahead or are here, each would be a read of its own.
+            if isinstance(source, MappedSource) and not in_order and paging.disk.is_cold():
                 for start, end in shard.stretches(index):
-                    shard.source.prefetch(start, end)
-            return shard.read_mapped(index, converters)
+                    source.prefetch(start, end)
+            else:
+                self.open_shards.allow_quick(number, shard)
+            return shard.read_quickly(index, converters)
 
         return self.open_shards.read([number], read)
 

@@ -72,7 +72,7 @@ class PositionalSource(FileSource):
     def read(self, spans: Sequence[Span]) -> list[bytes]:
         values, proven = [b""] * len(spans), True
         stretches = list(pieces(spans, _GAP_BYTES))
-        read = self._read_stretches([stretch[:2] for stretch in stretches])
+        read = self.read_stretches([stretch[:2] for stretch in stretches])
         for (first, _, places), piece in zip(stretches, read, strict=True):
             inside = [spans[place] for place in places]
             proven &= self.prove(inside, piece, first)
@@ -83,7 +83,7 @@ class PositionalSource(FileSource):
         return values
 
     def read_stretch(self, start: int, end: int) -> bytes:
-        (data,) = self._read_stretches([(start, end)])
+        (data,) = self.read_stretches([(start, end)])
         self._prove_unchanged_on_server()
         return data
 
@@ -94,7 +94,7 @@ class PositionalSource(FileSource):
             return _gather_large(sources, table)
         by_source, starts = _plan_reads(sources, table)
         read = [bytes(BLOCK)]
-        for of_source in _for_each(by_source, PositionalSource._read_stretches):
+        for of_source in _for_each(by_source, PositionalSource.read_stretches):
             read += of_source
         buffer = b"".join([*read, bytes(BLOCK)])
         memory = Memory(buffer, np.frombuffer(buffer, "<u8"), len(buffer) - BLOCK)
@@ -107,7 +107,8 @@ class PositionalSource(FileSource):
     def advise(sources: Sequence["PositionalSource"], table: SpanTable) -> None:
         _for_each(_plan_reads(sources, table)[0], lambda *_: None)
 
-    def _read_stretches(self, stretches: list[Stretch]) -> list[bytes]:
+    def read_stretches(self, stretches: list[Stretch]) -> list[bytes]:
+        """Their bytes, if `fstat` then shows no change. The caller proves the members in them."""
         try:
             handle = self._open()
             read = [handle.read(first, last - first) for first, last in stretches]
