@@ -12,6 +12,8 @@ FieldNames = str | Iterable[str]
 Choices = tuple[tuple[str, ...], ...]
 """For each field that is wanted, its alternatives in order of preference."""
 
+SAMPLE_NAMES = ("__key__", "__dataset__", "__index__", "__shard__", "__shardindex__")
+"""What every sample has after its fields."""
 PHOTO_FIELDS = ("jpg", "jpeg", "png", "ppm", "bmp", "pgm", "tif", "tiff", "webp")
 """Those that torchvision's ImageFolder takes."""
 

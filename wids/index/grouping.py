@@ -46,8 +46,8 @@ def find_key_ends(names: bytes, key_dot: str) -> Ints:
     return _split_names(names, key_dot)[0]
 
 
-def _split_names(names: bytes, key_dot: str) -> tuple[Ints, Ints]:
-    """Return the offsets of `find_key_ends`, and those of the NULs."""
+def _split_names(names: bytes, key_dot: str) -> tuple[Ints, Ints, bytes]:
+    """The offsets of `find_key_ends`, those of the NULs, and the byte before each slash or NUL."""
     letters = np.frombuffer(names, np.uint8)
     borders = ((letters == 0) | (letters == ord("/"))).nonzero()[0]
     last_parts = (letters.take(borders) == 0).nonzero()[0]
@@ -61,12 +61,12 @@ def _split_names(names: bytes, key_dot: str) -> tuple[Ints, Ints]:
     part_ends = letters.take(borders - 1).tobytes()
     if (b"X" in part_ends or b"_" in part_ends) and b"__" in names:  # searching is slow
         dots[ends.searchsorted([match.start() for match in _METADATA_FOLDER.finditer(names)])] = -1
-    return dots, ends
+    return dots, ends, part_ends
 
 
 def group(members: Members, rules: Rules, shard: str) -> Samples:
     """Group members, already renamed, into samples."""
-    dots, ends = _split_names(members.names, rules.key_dot)
+    dots, ends, part_ends = _split_names(members.names, rules.key_dot)
     if (dots < 0).any():
         return group(members.keep(dots >= 0), rules, shard)
     if len(dangling := np.flatnonzero(members.flags & DANGLING)):
@@ -78,7 +78,8 @@ def group(members: Members, rules: Rules, shard: str) -> Samples:
 
     keys = _cut(members.names, np.append(0, ends + 1)[:-1], dots)
     paths = keys
-    if may_differ_in_spelling(members.names):
+    # An empty part follows a slash or a NUL, and "." ends in a dot.
+    if any(end in part_ends for end in b"/\0.") and may_differ_in_spelling(members.names):
         paths = np.array(plainly_spelled(join_names(keys.tolist())).split(b"\0")[:-1], keys.dtype)
     # Each member's sample is known by the position of that sample's first member.
     leaders = _leaders(paths)

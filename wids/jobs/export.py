@@ -13,12 +13,11 @@ from wids import urls
 from wids.catalog.catalog import Name
 from wids.catalog.entries import ShardEntry
 from wids.dataset import ShardListDataset, unselected
-from wids.fields import is_field
+from wids.fields import SAMPLE_NAMES, is_field
 from wids.jobs.origin import raw_samples
 from wids.jobs.output import Members, Output
 from wids.jobs.running import Job, run_jobs
 from wids.joins.source import table_with_joins
-from wids.reading.assemble import SAMPLE_NAMES
 from wids.rows.rows import Rows
 from wids.writing.pattern import ShardPattern
 

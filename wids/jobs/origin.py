@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128
 
-from wids.fields import Choices, Sample
+from wids.fields import SAMPLE_NAMES, Choices, Sample
 from wids.ints import Ints
 from wids.joins.source import joins_of
-from wids.reading.assemble import SAMPLE_NAMES, as_samples
+from wids.reading.assemble import as_samples
 from wids.reading.lazy import with_files_read
 from wids.rows.columns import RawColumns
 from wids.rows.rows import Rows

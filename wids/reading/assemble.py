@@ -17,7 +17,6 @@ Keys = Callable[[], Sequence[str]]
 
 LOCATION_NAMES = ("__dataset__", "__shard__", "__shardindex__")
 """Samples have these, and batches do not."""
-SAMPLE_NAMES = ("__key__", "__dataset__", "__index__", "__shard__", "__shardindex__")
 _LISTED = (bytes, str, dict, list)
 _EXACT_FLOAT = 1 << 53
 
@@ -39,18 +38,17 @@ def own_column(raw: RawColumns, name: str) -> list[Any]:
 
 
 def as_samples(raw: RawColumns, columns: dict[str, Column]) -> list[Sample]:
-    # Copying a dict that has all the names beats growing one.
-    blanks = [dict.fromkeys((*shape, *SAMPLE_NAMES)) for shape in raw.shapes]
-    numbers = raw.shape_numbers
-    each = blanks * len(raw.indices) if numbers is None else map(blanks.__getitem__, numbers)
-    samples = list(map(dict.copy, each))
-    rows = samples, raw.keys(), raw.indices.tolist(), raw.shard_indices.tolist(), raw.shards
-    for sample, key, index, shard_index, shard in zip(*rows, strict=True):
-        ref = shard.ref
+    shards, numbers = raw.shards, raw.shape_numbers
+    if numbers is None:
+        shape = raw.shapes[0]
+        samples = [(shard.blanks.get(shape) or shard.blank(shape)).copy() for shard in shards]
+    else:
+        pairs = zip(shards, map(raw.shapes.__getitem__, numbers), strict=True)
+        samples = [(shard.blanks.get(each) or shard.blank(each)).copy() for shard, each in pairs]
+    rows = samples, raw.keys(), raw.indices.tolist(), raw.shard_indices.tolist()
+    for sample, key, index, shard_index in zip(*rows, strict=True):
         sample["__key__"] = key
-        sample["__dataset__"] = ref.dataset
         sample["__index__"] = index
-        sample["__shard__"] = ref.url
         sample["__shardindex__"] = shard_index
     for field, column in columns.items():
         holders = samples if column.places is None else map(samples.__getitem__, column.places)

@@ -7,7 +7,7 @@ from typing import Any
 
 from wids.codecs.decoder import decode, split_decoder
 from wids.errors import SampleError
-from wids.fields import FieldError, Sample
+from wids.fields import SAMPLE_NAMES, FieldError, Sample
 from wids.ints import Ints
 from wids.member_file import failed_reads, forget_failed_read, raise_failed_read
 from wids.reading import assemble, recovery
@@ -177,7 +177,7 @@ def _as_tuple(raw: RawColumns, columns: dict[str, Column], to_tuple: ToTuple) ->
     if not len(raw.indices):
         return tuple([] for _ in to_tuple.choices)
     try:
-        by_shape = [to_tuple.choose((*shape, *assemble.SAMPLE_NAMES)) for shape in raw.shapes]
+        by_shape = [to_tuple.choose((*shape, *SAMPLE_NAMES)) for shape in raw.shapes]
     except FieldError:
         return None
     return tuple(

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from wids import arena
 from wids.errors import ShardError
-from wids.fields import Choices, Converters, FieldError, Sample
+from wids.fields import SAMPLE_NAMES, Choices, Converters, FieldError, Sample
 from wids.index import container
 from wids.index.stored import ROW, SPAN_BYTES, ShardIndex
 from wids.ints import Ints
@@ -34,6 +34,7 @@ from wids.tar.names import NameCodec
 
 _MAX_QUICK_MEMBER_BYTES = 1 << 20
 _CLOSE_BYTES = 16 << 10
+_MAX_BLANKS = 64
 
 
 class Addresses(NamedTuple):
@@ -66,7 +67,7 @@ _Step = tuple[str, bytes, int, int, int, Callable[..., tuple[bytes, bytes]]]
 start and end are in the unpacked record; and the function that unpacks its header."""
 _Form = tuple[Callable[..., tuple[Any, ...]], tuple[_Step, ...], Sample, Plan]
 """A function that unpacks a record, a step for each wanted member, a blank sample, and the plan.
-Copying a blank beats growing a dict, and Python unpacks a plain tuple faster than a named one."""
+Python unpacks a plain tuple faster than a named one."""
 
 
 class Shard:
@@ -76,7 +77,7 @@ class Shard:
         *("_fields", "_forms", "_hashes", "_only_form", "_planner", "_quick", "_records_at"),
         *("_rows_at", "_shape_ends", "_shapes", "_stride", "_table", "_width"),
         *("addresses", "first", "index", "is_quick", "key_bytes", "last_checked", "ref", "source"),
-        *("checksum", "is_regular"),
+        *("blanks", "checksum", "is_regular"),
     )
 
     def __init__(
@@ -101,6 +102,8 @@ class Shard:
             [len(self._shapes) - 1] if self._stride else terminators(self._shapes).data
         )
 
+        self.blanks: dict[tuple[str, ...], Sample] = {}
+        """What `blank` has given."""
         self._forms: dict[tuple[int, int], _Form] = {}
         self._only_form: _Form | None = None
         self.key_bytes = index.common_key_bytes()
@@ -227,6 +230,14 @@ class Shard:
         text = self._shapes[start : self._shape_ends[shape]]
         return self._planner.plan(text, fields, self.ref.label)
 
+    def blank(self, fields: tuple[str, ...]) -> Sample:
+        """A sample with all its names and its shard's values. Copying one beats growing a dict."""
+        if len(self.blanks) >= _MAX_BLANKS:
+            self.blanks.clear()
+        blank = dict.fromkeys((*fields, *SAMPLE_NAMES))
+        blank.update(__dataset__=self.ref.dataset, __shard__=self.ref.url)
+        return self.blanks.setdefault(fields, blank)
+
     def expanded(self, sparse: bytes) -> bytes:
         try:
             return expand_sparse(sparse)
@@ -250,15 +261,13 @@ class Shard:
 
     def _form(self, shape: int, key_bytes: int) -> _Form:
         plan = self.plan(shape, self._fields)
-        blank = dict.fromkeys([*plan.fields, "__key__"]) | {
-            "__dataset__": self.ref.dataset,
-            "__index__": None,
-            "__shard__": self.ref.url,
-            "__shardindex__": None,
-        }
         if len(self._forms) >= MAX_REMEMBERED:
             self._forms.clear()
-        form = self._forms[shape, key_bytes] = (*_unpacking(plan, key_bytes), blank, plan)
+        form = self._forms[shape, key_bytes] = (
+            *_unpacking(plan, key_bytes),
+            self.blank(plan.fields),
+            plan,
+        )
         return form
 
 
