@@ -1,6 +1,7 @@
 """The short cut that batches take through shards that are all alike."""
 
 import random
+import tracemalloc
 import weakref
 
 import pytest
@@ -97,8 +98,26 @@ def test_labels_are_an_array_that_the_caller_may_change(tmp_path, taken):
     labels = settled(ds, [0] * 200)[".cls"]
     labels += 1
     assert labels.dtype == "int64" and labels.tolist() == [2] * 200
-    (again,) = ds.add_transform(to_tuple("cls")).batch([0] * 200)
-    assert again.tolist() == [1] * 200 and taken[-1]
+    inputs, targets = ds.add_transform(to_tuple("cls cls")).batch([0] * 200)
+    targets += 1
+    assert inputs.tolist() == [1] * 200 and taken[-1]
+
+
+def test_a_name_that_its_header_cannot_hold_keeps_only_its_own_shard_off_it(tmp_path, taken):
+    members = [captions(b"a", prefix="ab"), captions(b"b", prefix="é")]
+    ds = ShardListDataset([write_tar(tmp_path / f"{n}.tar", m) for n, m in enumerate(members)])
+    assert settled(ds, [0, 1])[".txt"] == ["a", "b"] and not taken[-1]
+    assert ds.batch([0])[".txt"] == ["a"] and taken[-1]
+
+
+def test_a_huge_batch_leaves_no_memory_behind(tmp_path, taken):
+    ds = ShardListDataset(write_tar(tmp_path / "x.tar", captions(b"a cat")))
+    settled(ds, [0] * 200)
+    tracemalloc.start()
+    ds.batch([0] * 50_000)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert taken[-1] and kept < 100_000
 
 
 def test_after_a_pause_it_looks_at_the_files_that_it_reads(tmp_path, taken, monkeypatch):

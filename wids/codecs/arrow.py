@@ -1,6 +1,7 @@
-"""Decoding a whole `binary` array of Arrow, which spares a `bytes` object or a step for each value.
+"""Decoding a whole `binary` array of Arrow, with no Python code for each value.
 
-Each function returns None for a column that is not plain, and `formats` then decodes it.
+Each function returns None if any value is damaged or needs more care, such as text with a BOM or
+JSON with NaN. `formats` then decodes the column.
 """
 
 from typing import Any
@@ -32,7 +33,7 @@ def decode_labels(column: Any) -> Ints | None:
         labels = cast_to("int64")(column)
     except ValueError:  # an empty member, or more than 64 bits
         return None
-    return np.frombuffer(labels.buffers()[1], np.int64, len(column)).copy()
+    return np.frombuffer(labels.buffers()[1], np.int64, len(column))
 
 
 def decode_jsons(column: Any) -> list[Any] | None:

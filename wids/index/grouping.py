@@ -78,7 +78,7 @@ def group(members: Members, rules: Rules, shard: str) -> Samples:
 
     keys = _cut(members.names, np.append(0, ends + 1)[:-1], dots)
     paths = keys
-    # An empty part follows a slash or a NUL, and "." ends in a dot.
+    # A quicker test comes first: an empty part follows a slash or a NUL, and "." ends in a dot.
     if any(end in part_ends for end in b"/\0.") and may_differ_in_spelling(members.names):
         paths = np.array(plainly_spelled(join_names(keys.tolist())).split(b"\0")[:-1], keys.dtype)
     # Each member's sample is known by the position of that sample's first member.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from wids.errors import SampleError
-from wids.fields import Sample
+from wids.fields import SAMPLE_NAMES, Sample
 from wids.rows.columns import Column, RawColumns
 from wids.rows.numbering import packed_integers
 
@@ -42,9 +42,12 @@ def as_samples(raw: RawColumns, columns: dict[str, Column]) -> list[Sample]:
     if numbers is None:
         shape = raw.shapes[0]
         samples = [(shard.blanks.get(shape) or shard.blank(shape)).copy() for shard in shards]
-    else:
-        pairs = zip(shards, map(raw.shapes.__getitem__, numbers), strict=True)
-        samples = [(shard.blanks.get(each) or shard.blank(each)).copy() for shard, each in pairs]
+    else:  # a blank for each shard and shape would take too much memory
+        blanks = [dict.fromkeys((*shape, *SAMPLE_NAMES)) for shape in raw.shapes]
+        samples = list(map(dict.copy, map(blanks.__getitem__, numbers)))
+        for sample, shard in zip(samples, shards, strict=True):
+            sample["__dataset__"] = shard.ref.dataset
+            sample["__shard__"] = shard.ref.url
     rows = samples, raw.keys(), raw.indices.tolist(), raw.shard_indices.tolist()
     for sample, key, index, shard_index in zip(*rows, strict=True):
         sample["__key__"] = key
@@ -128,7 +131,7 @@ def collate(values: list[Any], name: object, keys: Keys) -> Any:
 
 def collate_column(column: Column, name: str, raw: RawColumns) -> Any:
     if type(column.array) is np.ndarray:
-        return column.array
+        return column.array.copy()
     return collate_decoded(filled(column, len(raw.indices)), name, raw.keys)
 
 

@@ -36,10 +36,10 @@ _SHARDS_PER_BATCH = 100
 @dataclass
 class _ShortCut:
     batches: QuickBatches | None = None
-    batches_without: int = 0
-    """How many batches have been read since a shard was last opened or closed."""
-    checked: dict[int, Shard] | None = None
-    """A round's checked shards, once they include all that `batches` reads."""
+    batches_waited: int = 0
+    """How many batches were read before `batches` was made."""
+    checked_in: object = None
+    """The last round that checked all the shards of `batches`, known by its `_checked`."""
 
 
 class OpenShards:
@@ -89,11 +89,11 @@ class OpenShards:
         """Check these shards, and give the short cut. It is made once shards stop being opened."""
         self.start_read()
         short_cut, checked = self._short_cut, self._checked
-        if short_cut.checked is checked:
+        if short_cut.checked_in is checked:
             return short_cut.batches
         if short_cut.batches is None:
-            short_cut.batches_without += 1
-            if short_cut.batches_without <= 1 + len(self.shards) // _SHARDS_PER_BATCH:
+            short_cut.batches_waited += 1
+            if short_cut.batches_waited <= 1 + len(self.shards) // _SHARDS_PER_BATCH:
                 return None
             short_cut.batches = QuickBatches(self.shards.copy(), self._opener.rules.codec)
             self.end_read()  # with thousands of shards, that took longer than a pause
@@ -104,7 +104,7 @@ class OpenShards:
                 self.end_read()
                 return None
         if short_cut.batches.numbers <= checked.keys():
-            short_cut.checked = checked
+            short_cut.checked_in = checked
         self.end_read()
         return short_cut.batches if short_cut is self._short_cut else None
 

@@ -15,7 +15,7 @@ from wids.casts import cast_to
 from wids.fields import Choices
 from wids.ints import Ints
 from wids.rows.columns import Column, RawColumns
-from wids.rows.grid import Grid, grid_of
+from wids.rows.grid import Grid, grid_of, is_worth_keeping
 from wids.rows.plans import Plan
 from wids.rows.shard import Addresses, Shard, addresses_of, keys_of
 from wids.sources import paging
@@ -61,7 +61,8 @@ class QuickBatches:
         if (last := self._last) is None or last[0] != (fields, count):
             if not (plan := example.plan(0, fields)).members:
                 return None
-            last = self._last = (fields, count), plan, grid_of(plan, example.key_bytes, count)
+            last = (fields, count), plan, grid_of(plan, example.key_bytes, count)
+            self._last = last if is_worth_keeping(plan, count) else None
         (_, plan, grid), rows, began = last, indices - at[1], monotonic()
         starts, ends, names, keys = grid.read(rows * self._record_words + at[2])
         starts, sizes = starts + at[0].take(grid.members.owners), ends - starts
@@ -74,8 +75,8 @@ class QuickBatches:
         else:
             values = copy_spans(self._memory, starts, sizes)
             columns = {name: Column(values[part], None) for name, part in parts}
-        if unfitting_headers(self._memory.words, starts, sizes, names) is not None:
-            self._example = None
+        if (odd := unfitting_headers(self._memory.words, starts, sizes, names)) is not None:
+            self._table[0, numbers[grid.members.owners[odd]]] = 0
             return None
         shards = self._shards.take(numbers).tolist()
         if monotonic() > began + LONG_COPY_SECONDS and not _are_unchanged(set(shards)):

@@ -34,7 +34,7 @@ from wids.tar.names import NameCodec
 
 _MAX_QUICK_MEMBER_BYTES = 1 << 20
 _CLOSE_BYTES = 16 << 10
-_MAX_BLANKS = 64
+_MAX_BLANKS = 2
 
 
 class Addresses(NamedTuple):
@@ -103,7 +103,7 @@ class Shard:
         )
 
         self.blanks: dict[tuple[str, ...], Sample] = {}
-        """What `blank` has given."""
+        """The last few that `blank` has given."""
         self._forms: dict[tuple[int, int], _Form] = {}
         self._only_form: _Form | None = None
         self.key_bytes = index.common_key_bytes()
@@ -157,7 +157,10 @@ class Shard:
         return sample
 
     def read_quickly(self, index: int, converters: Converters) -> Sample:
-        """`read` with the source's copying and proof written out, which halves its time."""
+        """`read` with the source's copying and proof written out, which about halves its time.
+
+        It slices `memory`: the arena if the shard is mapped, and else the bytes of one `pread`.
+        """
         row = index - self.first
         if form := self._only_form:
             at, member = row * self._stride, row * self._width
@@ -219,7 +222,7 @@ class Shard:
         return self._locate(index)[2]
 
     def stretches(self, index: int) -> list[Stretch]:
-        """The start and end of each part of the shard that `read` touches."""
+        """The start and end of each part of the shard that a single read may touch."""
         form, at, _ = self._find(index - self.first)
         if stretch := _one_stretch(form[0](self._table, self._records_at + at)[:-1]):
             return [stretch]
@@ -275,8 +278,9 @@ def _one_stretch(edges: tuple[int, ...]) -> Stretch | None:
     """All of the members that start and end there, with their headers, if little lies between."""
     if not edges or (first := min(edges)) < BLOCK:
         return None
-    between = (last := max(edges)) - first - sum(edges[1::2]) + sum(edges[::2])
-    return (max(0, first - 2 * BLOCK), last) if between <= _CLOSE_BYTES else None
+    if (last := max(edges)) - first - sum(edges[1::2]) + sum(edges[::2]) > _CLOSE_BYTES:
+        return None
+    return max(0, first - 2 * BLOCK), last  # the block before a header may hold its long name
 
 
 def addresses_of(shards: Iterable[Shard]) -> Ints:

@@ -137,7 +137,7 @@ class ShardRows(ShardList):
                 source.expect(in_order=(in_order := self._is_in_order(index)))
             if not shard.is_quick:
                 return shard.read(index, converters)
-            # Unless its pages come by read-ahead or are here, each would be a read of its own.
+            # Without read-ahead, each page of the sample would be a disk read of its own.
             if isinstance(source, MappedSource) and not in_order and paging.disk.is_cold():
                 for start, end in shard.stretches(index):
                     source.prefetch(start, end)

@@ -42,7 +42,7 @@ def column(blocks: bytes, at: int, dtype: str) -> NDArray[Any]:
 
 
 def copy_parts(blocks: bytes, rows: Ints, at: int, size: int) -> NDArray[np.void]:
-    """`size` bytes from `at` in each of these blocks. `size` is a power of two.
+    """`size` bytes from `at` in each of these blocks. `size` must divide a block evenly.
 
     Bytes that lie whole blocks apart compete for the same few sets of the CPU's caches, so they are
     copied together before they are looked at.

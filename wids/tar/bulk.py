@@ -50,7 +50,7 @@ def parse_run(run: Run, file_bytes: int) -> Entries:
     plain &= sound[first] & sound[last] & (last - first <= 1) & (ends <= file_bytes & -BLOCK)
 
     blocks = run.blocks
-    names = _short_names(copy_parts(blocks, rows, 0, 128))
+    names = _short_names(copy_parts(blocks, rows, 0, 1 << _NAME_BYTES.bit_length()))
     for entry in column(blocks, _PREFIX_AT, "u1")[rows].nonzero()[0].tolist():
         start = int(rows[entry]) * BLOCK
         names[entry] = tar.stored_name(blocks[start : start + BLOCK])
