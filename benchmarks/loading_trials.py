@@ -136,7 +136,8 @@ def _write_beton(folder, path):
                     samples.append((tar.extractfile(member).read(), 0))
                     field.encode = store_jpeg
                 elif member.name.endswith(".ppm"):
-                    samples.append((np.array(Image.open(tar.extractfile(member))), 0))
+                    data = io.BytesIO(tar.extractfile(member).read())
+                    samples.append((np.array(Image.open(data)), 0))
     partial = path.with_suffix(".partial")
     DatasetWriter(str(partial), {"image": field, "label": IntField()}).from_indexed_dataset(samples)
     partial.rename(path)
