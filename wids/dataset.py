@@ -191,7 +191,7 @@ class ShardListDataset(Dataset[T_co]):
         `bytes`. All else is a list, with None where a sample lacks the field. Unless a transform
         of your own needs them, no sample is ever built, which makes this the fastest way to read.
         """
-        if isinstance(indices, (list, tuple)) and indices and isinstance(indices[0], str):
+        if isinstance(indices, list | tuple) and indices and isinstance(indices[0], str):
             return collate_samples(self.__getitems__(indices), lambda: indices)
         positions = as_indices(indices, len(self))
         if self._batches_plainly():

@@ -1,7 +1,7 @@
-"""Decoding a whole `binary` array of Arrow, with no Python code for each value.
+"""Decoding a whole `binary` array of Arrow, with no `bytes` object for each value.
 
-Each function returns None if any value is damaged or needs more care, such as text with a BOM or
-JSON with NaN. `formats` then decodes the column.
+Each function returns None if any value is damaged or needs more care, such as text with a BOM.
+`formats` then decodes the column.
 """
 
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from wids.casts import cast_to
-from wids.codecs.formats import parse_strict_json
 from wids.ints import Ints
 
 
@@ -34,10 +33,3 @@ def decode_labels(column: Any) -> Ints | None:
     except ValueError:  # an empty member, or more than 64 bits
         return None
     return np.frombuffer(labels.buffers()[1], np.int64, len(column))
-
-
-def decode_jsons(column: Any) -> list[Any] | None:
-    try:
-        return list(map(parse_strict_json, column.to_pylist()))
-    except Exception:
-        return None

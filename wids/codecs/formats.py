@@ -17,7 +17,7 @@ import msgspec
 
 from wids.tar.compression import decompress
 
-parse_strict_json = msgspec.json.Decoder().decode
+_parse_strict_json = msgspec.json.Decoder().decode
 
 
 def decode_text(data: bytes) -> str:
@@ -46,7 +46,7 @@ def decode_labels(column: list[bytes]) -> Iterator[int]:
     """Plain digits are a JSON array once joined, which spares a call of `int` for each."""
     if b"".join(column).isdigit():
         with suppress(msgspec.DecodeError):  # a leading zero, or an empty member
-            labels: list[int] = parse_strict_json(b"[%b]" % b",".join(column))
+            labels: list[int] = _parse_strict_json(b"[%b]" % b",".join(column))
             return iter(labels)
     return map(decode_label, column)
 
@@ -57,7 +57,7 @@ def encode_label(value: Any) -> bytes:
 
 def decode_json(data: bytes) -> Any:
     try:
-        return parse_strict_json(data)
+        return _parse_strict_json(data)
     except msgspec.DecodeError:
         # Several times slower, but it takes all that Python writes, such as NaN.
         return json.loads(data)
@@ -67,7 +67,7 @@ def decode_jsons(column: list[bytes]) -> Iterator[Any]:
     """A Python call for each value would add a quarter to the time."""
     values: list[Any] = []
     with suppress(Exception):  # `extend` keeps the values before it, and the rest get their turn
-        values.extend(map(parse_strict_json, column))
+        values.extend(map(_parse_strict_json, column))
     return chain(values, map(decode_json, column[len(values) :]))
 
 

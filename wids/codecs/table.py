@@ -56,11 +56,7 @@ CODECS: dict[str, Codec] = {
     "cls": _LABEL,
     "cls2": _LABEL,
     "json": Codec(
-        formats.decode_json,
-        formats.encode_json,
-        formats.decode_jsons,
-        formats.show_json,
-        decode_arrow=arrow.decode_jsons,
+        formats.decode_json, formats.encode_json, formats.decode_jsons, formats.show_json
     ),
     "mp": Codec(msgspec.msgpack.decode, formats.encode_msgpack, show=formats.show_json),
     "npy": Codec(arrays.decode_npy, arrays.encode_npy, None, arrays.show_array, measures.ARRAY),

@@ -43,12 +43,8 @@ class Grid(NamedTuple):
 
 
 def grid_of(plan: Plan, key_bytes: int, count: int) -> Grid:
-    return (_make if is_worth_keeping(plan, count) else _make.__wrapped__)(plan, key_bytes, count)
-
-
-def is_worth_keeping(plan: Plan, count: int) -> bool:
-    """Whether the grid for that many samples is small."""
-    return len(plan.members) * count <= _MAX_REMEMBERED_MEMBERS
+    is_small = len(plan.members) * count <= _MAX_REMEMBERED_MEMBERS
+    return (_make if is_small else _make.__wrapped__)(plan, key_bytes, count)
 
 
 @lru_cache(16)

@@ -15,8 +15,7 @@ from wids.casts import cast_to
 from wids.fields import Choices
 from wids.ints import Ints
 from wids.rows.columns import Column, RawColumns
-from wids.rows.grid import Grid, grid_of, is_worth_keeping
-from wids.rows.plans import Plan
+from wids.rows.grid import grid_of
 from wids.rows.shard import Addresses, Shard, addresses_of, keys_of
 from wids.sources import paging
 from wids.sources.copying import are_many_and_small, copy_spans, view_spans
@@ -40,8 +39,6 @@ class QuickBatches:
         self._example, self._codec = next(iter(fit.values()), None), codec
         self.numbers = fit.keys()
         """Of the shards that it may read."""
-        self._last: tuple[tuple[Choices | None, int], Plan, Grid] | None = None
-        """The fields and the size of the last batch, and what was worked out for them."""
         size = max(fit, default=0) + 2  # the last column stands for all higher numbers
         self._shards, self._table = np.empty(size, object), np.zeros((4, size), np.int64)
         if fit:
@@ -50,7 +47,6 @@ class QuickBatches:
             is_alike = at.regularity == at.regularity[0]
             self._table[:, numbers] = at.source * is_alike, at.first, at.records, at.checksum
             self._memory = all_shards()
-            self._record_words = fit[numbers[0]].index.about.record_bytes >> 3
             self._largest = max(shard.index.about.largest_member for shard in fit.values())
 
     def gather(self, numbers: Ints, indices: Ints, fields: Choices | None) -> RawColumns | None:
@@ -58,13 +54,11 @@ class QuickBatches:
         example, at, count = self._example, self._table.take(numbers, 1, mode="clip"), len(numbers)
         if not example or np.count_nonzero(at[0]) < count or paging.disk.is_cold():
             return None
-        if (last := self._last) is None or last[0] != (fields, count):
-            if not (plan := example.plan(0, fields)).members:
-                return None
-            last = (fields, count), plan, grid_of(plan, example.key_bytes, count)
-            self._last = last if is_worth_keeping(plan, count) else None
-        (_, plan, grid), rows, began = last, indices - at[1], monotonic()
-        starts, ends, names, keys = grid.read(rows * self._record_words + at[2])
+        if not (plan := example.plan(0, fields)).members:
+            return None
+        grid, rows, began = grid_of(plan, example.key_bytes, count), indices - at[1], monotonic()
+        records = rows * (example.index.about.record_bytes >> 3) + at[2]
+        starts, ends, names, keys = grid.read(records)
         starts, sizes = starts + at[0].take(grid.members.owners), ends - starts
         parts = grid.members.fields.items()
         if are_many_and_small(sizes, self._largest):

@@ -135,14 +135,14 @@ class ShardRows(ShardList):
             source = shard.source
             if isinstance(source, MappedSource):
                 source.expect(in_order=(in_order := self._is_in_order(index)))
+                # Without read-ahead, each page of the sample would be a disk read of its own.
+                if shard.is_quick and not in_order and paging.disk.is_cold():
+                    for start, end in shard.stretches(index):
+                        source.prefetch(start, end)
+                    return shard.read_quickly(index, converters)
             if not shard.is_quick:
                 return shard.read(index, converters)
-            # Without read-ahead, each page of the sample would be a disk read of its own.
-            if isinstance(source, MappedSource) and not in_order and paging.disk.is_cold():
-                for start, end in shard.stretches(index):
-                    source.prefetch(start, end)
-            else:
-                self.open_shards.allow_quick(number, shard)
+            self.open_shards.allow_quick(number, shard)
             return shard.read_quickly(index, converters)
 
         return self.open_shards.read([number], read)

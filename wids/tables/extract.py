@@ -173,14 +173,11 @@ def _members(located: Located, spec: ColumnSpec, codec: NameCodec) -> dict[str, 
         if isinstance(source, MappedSource) and len(table.starts):
             if source.checks_all:
                 return by_field(located, copy_members(source, table))
-            in_place: Any = {
-                field: MembersInPlace(source, table.take(part))
-                for field, part in located.members.fields.items()
-            }
-            return {
-                field: Column(in_place[field], empty.places)
-                for field, empty in by_field(located, []).items()
-            }
+            columns = by_field(located, [])
+            for field, part in located.members.fields.items():
+                in_place: Any = MembersInPlace(source, table.take(part))
+                columns[field] = Column(in_place, columns[field].places)
+            return columns
     columns = gather(located, codec).columns
     if spec.measure == BYTES:
         return {

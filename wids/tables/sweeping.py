@@ -10,6 +10,7 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import NDArray
 
+from wids.casts import cast_to
 from wids.files import open_regular
 from wids.ints import Ints
 from wids.sources.copying import are_many_and_small, view_spans
@@ -55,7 +56,8 @@ class MembersInPlace:
         if not are_many_and_small(sizes):
             return None
         _prepare_copy(source, table)
-        joined = view_spans(all_shards(), table.starts + source.offset, sizes).cast("large_binary")
+        spans = view_spans(all_shards(), table.starts + source.offset, sizes)
+        joined = cast_to("large_binary")(spans)
         source.prove_headers(table)
         newlines = sizes.cumsum() - 1
         text = np.frombuffer(joined.buffers()[2], np.uint8, newlines[-1] + 1)
