@@ -49,19 +49,22 @@ def _race(reads, length, rounds, warm=True):
     return [statistics.median(each) for each in times]
 
 
-def _beside_halves(ds, side, scores, by_side, by_table, rounds, warm=True):
+def _beside_halves(ds, side, scores, by_side, by_table, rounds):
     column = scores["score"].combine_chunks()
     halves = {
         "a dataset": (by_side, side.batch),
         "a table": (by_table, lambda indices: column.take(indices).to_numpy()),
     }
-    return {
-        name: _race(
-            [joined.batch, lambda at, other=other: (ds.batch(at), other(at))], len(ds), rounds, warm
-        )
-        for name, (joined, other) in halves.items()
-        if joined is not None
-    }
+
+    def apart(joined, other):
+        # Read batch by batch in turn, two datasets can each take the other's time for a pause, and
+        # `stat` their shards again. So each read has a run of batches to itself.
+        reads = joined.batch, ds.batch, other
+        runs = [[_race([read], len(ds), rounds)[0] for read in reads] for _ in range(5)]
+        whole, left, right = map(statistics.median, zip(*runs, strict=True))
+        return whole, left + right
+
+    return {name: apart(*pair) for name, pair in halves.items() if pair[0] is not None}
 
 
 def local_batches(folder):
